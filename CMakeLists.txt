@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.22)
+project(weir VERSION 0.1.0 DESCRIPTION "CUDA memory resources" LANGUAGES CXX)
+
+option(WEIR_BUILD_TOOLS "Build the weir command" ${PROJECT_IS_TOP_LEVEL})
+option(WEIR_BUILD_TESTS "Build the tests, if GoogleTest is found" ${PROJECT_IS_TOP_LEVEL})
+option(WEIR_BUILD_BENCH "Build the benchmarks, if Google Benchmark is found" ${PROJECT_IS_TOP_LEVEL})
+option(WEIR_WERROR "Treat compiler warnings as errors" OFF)
+set(WEIR_SANITIZE "" CACHE STRING "address (which includes undefined), thread, or empty")
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/library.cmake)
+
+add_subdirectory(src/weir)
+
+if(WEIR_BUILD_TESTS)
+  find_package(GTest CONFIG QUIET)
+  if(TARGET GTest::gmock)
+    enable_testing()
+    add_subdirectory(tests)
+  else()
+    message(STATUS "weir: skipping the tests, as GoogleTest or GoogleMock is missing. "
+                   "./dev test fetches them.")
+  endif()
+endif()

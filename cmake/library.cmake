@@ -1,0 +1,29 @@
+# The library's targets. Each folder under src/weir adds its sources to weir_objects.
+
+# What code needs to include the library's private headers.
+add_library(weir_private INTERFACE)
+target_include_directories(weir_private INTERFACE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(weir_private INTERFACE
+  weir_cuda_headers Threads::Threads ${CMAKE_DL_LIBS}
+  absl::btree absl::core_headers absl::flat_hash_map absl::flat_hash_set absl::inlined_vector
+  absl::str_format absl::strings)
+
+# Unit tests link these objects directly, which lets them reach hidden names.
+add_library(weir_objects OBJECT)
+target_link_libraries(weir_objects PUBLIC weir_private)
+target_compile_options(weir_objects PRIVATE -fno-semantic-interposition)
+set_target_properties(weir_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(weir SHARED)
+add_library(weir::weir ALIAS weir)
+target_link_libraries(weir PRIVATE weir_objects)
+target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
+target_compile_features(weir PUBLIC cxx_std_20)
+target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+set_target_properties(weir PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)

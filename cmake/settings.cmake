@@ -1,0 +1,38 @@
+# Compiler settings and the layout of the build tree, shared by every target.
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+# Programs find the library, each other and the logs relative to themselves, so the tree can move.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/traces ${PROJECT_BINARY_DIR}/traces SYMBOLIC)
+
+# Options structs are filled by designated initialisers that leave most fields out.
+add_compile_options(-Wall -Wextra -Wpedantic -Wnon-virtual-dtor -Wno-missing-field-initializers
+                    $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>
+                    $<$<BOOL:${WEIR_WERROR}>:-Werror>)
+add_link_options(LINKER:--as-needed)
+
+if(WEIR_SANITIZE STREQUAL "address")
+  set(weir_sanitizer -fsanitize=address,undefined -fno-sanitize-recover=undefined)
+elseif(WEIR_SANITIZE STREQUAL "thread")
+  set(weir_sanitizer -fsanitize=thread)
+elseif(WEIR_SANITIZE)
+  message(FATAL_ERROR "WEIR_SANITIZE is '${WEIR_SANITIZE}'. Use address or thread, or leave it empty.")
+endif()
+if(WEIR_SANITIZE)
+  # Line tables are enough for a report, and compile much faster than full debug information.
+  add_compile_options(${weir_sanitizer} -O1 -g1 -fno-omit-frame-pointer)
+  add_link_options(${weir_sanitizer})
+endif()
