@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include <weir/pools/statistics.hpp>
+#include <weir/runtime/attributes.hpp>
+#include <weir/runtime/export.hpp>
+#include <weir/runtime/stream.hpp>
+#include <weir/runtime/units.hpp>
+
+namespace weir {
+
+/// What implements a Resource. Derive from it to make your own; it must be thread-safe.
+class WEIR_API MemoryResource {
+ public:
+  MemoryResource() = default;
+  MemoryResource(const MemoryResource&) = delete;
+  MemoryResource& operator=(const MemoryResource&) = delete;
+  virtual ~MemoryResource();
+
+  /// `bytes` is not 0, and `alignment` is a power of two that is at least default_alignment.
+  virtual void* allocate(std::size_t bytes, StreamRef stream, std::size_t alignment) = 0;
+  /// `bytes` is 0 if the caller frees by pointer alone.
+  virtual void deallocate(void* pointer, std::size_t bytes, StreamRef stream) noexcept = 0;
+  /// Frees a block that `others` also used. By default `stream` waits for them, on the GPU.
+  virtual void deallocate_after(void* pointer, std::size_t bytes, StreamRef stream,
+                                std::span<const StreamRef> others) noexcept;
+
+  [[nodiscard]] virtual std::string name() const { return "custom"; }
+  /// What all its memory is like. If it does not say, a Buffer asks the driver.
+  [[nodiscard]] virtual std::optional<MemoryAttributes> attributes() const { return {}; }
+  [[nodiscard]] virtual Statistics statistics() const { return {}; }
+  [[nodiscard]] virtual std::size_t largest_request() { return unlimited; }
+  virtual void reset_peaks() {}
+  virtual void trim(std::size_t /*keep*/) {}
+  virtual void reclaim() {}
+};
+
+/// A cheap, copyable, thread-safe handle to a source of memory.
+class WEIR_API Resource {
+ public:
+  explicit Resource(std::shared_ptr<MemoryResource> implementation);
+
+  // No moves, so that a Resource is never empty.
+  Resource(const Resource&) = default;
+  Resource& operator=(const Resource&) = default;
+  ~Resource() = default;
+
+  /// Memory for work queued on `stream` from now on; null for 0 bytes. Throws OutOfMemory.
+  [[nodiscard]] void* allocate(std::size_t bytes, StreamRef stream,
+                               std::size_t alignment = default_alignment) const {
+    if (alignment != default_alignment) alignment = checked(alignment);
+    return bytes == 0 ? nullptr : implementation_->allocate(bytes, stream, alignment);
+  }
+
+  /// Frees after the work queued on `stream` so far. Errors go to the error handler.
+  void deallocate(void* pointer, StreamRef stream) const noexcept {
+    deallocate(pointer, 0, stream);
+  }
+  void deallocate(void* pointer, std::size_t bytes, StreamRef stream) const noexcept {
+    if (pointer != nullptr) implementation_->deallocate(pointer, bytes, stream);
+  }
+  /// Frees after the work queued on `stream` and on each of `others`.
+  void deallocate(void* pointer, std::size_t bytes, StreamRef stream,
+                  std::span<const StreamRef> others) const noexcept {
+    if (pointer != nullptr) implementation_->deallocate_after(pointer, bytes, stream, others);
+  }
+
+  [[nodiscard]] std::string name() const { return implementation_->name(); }
+  [[nodiscard]] std::optional<MemoryAttributes> attributes() const {
+    return implementation_->attributes();
+  }
+  [[nodiscard]] Statistics statistics() const { return implementation_->statistics(); }
+  /// The most that one request could get now. Apart from statistics(), because it costs more.
+  [[nodiscard]] std::size_t largest_request() const { return implementation_->largest_request(); }
+  void reset_peaks() const { implementation_->reset_peaks(); }
+
+  /// Gives idle memory back to the system, down to `keep` held bytes. Memory under queued work stays.
+  void trim(std::size_t keep = 0) const { implementation_->trim(keep); }
+  /// Waits for the whole device, then takes back what was freed but could not be fenced.
+  /// The caller promises that no capture is open, on any thread.
+  void reclaim() const { implementation_->reclaim(); }
+
+  friend bool operator==(const Resource&, const Resource&) = default;
+
+ protected:
+  [[nodiscard]] MemoryResource& implementation() const noexcept { return *implementation_; }
+
+ private:
+  static std::size_t checked(std::size_t alignment);
+
+  std::shared_ptr<MemoryResource> implementation_;
+};
+
+}  // namespace weir

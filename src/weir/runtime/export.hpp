@@ -1,0 +1,3 @@
+#pragma once
+
+#define WEIR_API __attribute__((visibility("default")))

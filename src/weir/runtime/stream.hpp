@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include <weir/runtime/device.hpp>
+#include <weir/runtime/export.hpp>
+#include <weir/runtime/handles.hpp>
+
+namespace weir {
+
+class Event;
+
+namespace detail {
+struct StreamState;
+}
+
+/// A shared handle to a CUDA stream that weir may rely on for as long as any copy lives.
+/// That lets the heap fence its frees late, and mostly never.
+class WEIR_API Stream {
+ public:
+  struct Options {
+    /// Lower is more urgent.
+    int priority = 0;
+    /// Whether it synchronises with the legacy default stream.
+    bool blocking = false;
+  };
+
+  /// Makes a stream, which is destroyed with the last copy.
+  explicit Stream(Device device) : Stream{device, Options{}} {}
+  Stream(Device device, Options options);
+
+  /// Declares that `handle` outlives every copy of the result, those in Buffers included.
+  [[nodiscard]] static Stream borrow(CUstream handle);
+  [[nodiscard]] static Stream legacy(Device device);
+  /// The default stream of whichever thread uses it.
+  [[nodiscard]] static Stream per_thread(Device device);
+
+  // No moves, so that a Stream is never empty.
+  Stream(const Stream&) = default;
+  Stream& operator=(const Stream&) = default;
+  ~Stream() = default;
+
+  [[nodiscard]] CUstream handle() const noexcept { return handle_; }
+  operator CUstream() const noexcept { return handle_; }
+
+  [[nodiscard]] Device device() const noexcept;
+  [[nodiscard]] bool is_capturing() const;
+  /// Whether all queued work has finished. Like synchronize(), it is refused while capturing.
+  [[nodiscard]] bool is_done() const;
+  void synchronize() const;
+  /// Makes later work wait for `event`, on the GPU.
+  void wait(const Event& event) const;
+
+ private:
+  friend class StreamRef;
+  explicit Stream(std::shared_ptr<const detail::StreamState> state) noexcept;
+
+  CUstream handle_;
+  std::shared_ptr<const detail::StreamState> state_;
+};
+
+struct NoStream {};
+
+/// In place of a stream: an allocation is ready at once for the CPU and every stream, and a free
+/// promises that all work on the block has finished.
+inline constexpr NoStream no_stream;
+
+/// The stream argument of a call: a Stream, a raw handle or no_stream. It owns nothing.
+class StreamRef {
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+#define WEIR_NULL_STREAM 2
+#else
+#define WEIR_NULL_STREAM 1
+#endif
+
+ public:
+  StreamRef(const Stream& stream) noexcept : StreamRef{stream.handle_, stream.state_.get()} {}
+  constexpr StreamRef(NoStream /*tag*/) noexcept {}
+
+  /// A raw handle need only be alive during the call. Null is the default stream that the calling
+  /// code was compiled for: a template, so that both kinds of code can be linked together.
+  template <std::size_t Default = WEIR_NULL_STREAM>
+  StreamRef(CUstream handle) noexcept
+      : handle_{handle != nullptr ? handle : reinterpret_cast<CUstream>(Default)} {}
+  template <std::size_t Default = WEIR_NULL_STREAM>
+  StreamRef(std::nullptr_t) noexcept : handle_{reinterpret_cast<CUstream>(Default)} {}
+#undef WEIR_NULL_STREAM
+
+  /// Null only for no_stream.
+  [[nodiscard]] CUstream handle() const noexcept { return handle_; }
+  /// False for no_stream.
+  explicit operator bool() const noexcept { return handle_ != nullptr; }
+
+ private:
+  friend struct detail::StreamState;
+  StreamRef(CUstream handle, const detail::StreamState* state) noexcept
+      : handle_{handle}, state_{state} {}
+
+  CUstream handle_ = nullptr;
+  const detail::StreamState* state_ = nullptr;
+};
+
+}  // namespace weir
