@@ -1,0 +1,21 @@
+find_package(CLI11 CONFIG QUIET)
+find_package(nlohmann_json CONFIG QUIET)
+find_package(LibLZMA QUIET)
+if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND OR NOT LibLZMA_FOUND)
+  message(FATAL_ERROR "The weir command needs CLI11, nlohmann-json and liblzma. ${WEIR_DEPS_HINT} "
+                      "them (Debian: libcli11-dev nlohmann-json3-dev liblzma-dev). "
+                      "-DWEIR_BUILD_TOOLS=OFF builds the library alone.")
+endif()
+
+# The log reader, which the tests and the benchmarks use too.
+add_library(weir_log STATIC file_source.cpp xz_source.cpp line_reader.cpp log_parser.cpp log.cpp)
+target_include_directories(weir_log PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(weir_log PRIVATE LibLZMA::LibLZMA
+                               PUBLIC absl::flat_hash_map absl::str_format absl::strings)
+
+add_executable(weir_command main.cpp replay.cpp)
+target_link_libraries(weir_command PRIVATE weir weir_log CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
+# CLI11 runs once, and takes a long time to optimise.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0
+                                                COMPILE_DEFINITIONS WEIR_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,84 @@
+// The command line of every subcommand. CLI11 is slow to compile, so no other file includes it.
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstdint>
+#include <exception>
+#include <iostream>
+#include <limits>
+#include <new>
+
+#include <weir/runtime/error.hpp>
+#include <weir/tools/bad_input.hpp>
+#include <weir/tools/replay.hpp>
+
+namespace {
+
+enum Status { success = 0, out_of_memory = 1, bad_input = 2, other_failure = 3 };
+
+void add_replay(CLI::App& app, weir::tools::ReplayOptions& options) {
+  CLI::App* command = app.add_subcommand("replay", "Run an allocation log through a resource");
+  command->add_option("LOG", options.log, "RMM's CSV format, plain or xz; - is standard input")
+      ->type_name("")
+      ->required();
+  command
+      ->add_option("--resource", options.resource,
+                   "A name and settings, such as host,limit=8GiB. Default: device if there is a "
+                   "GPU, otherwise host")
+      ->type_name("SPEC");
+  command
+      ->add_option_function<std::string>(
+          "--limit", [&](const std::string& size) { options.limit = size; },
+          "The most memory to hold, such as 8GiB or 75%")
+      ->type_name("SIZE");
+  command->add_option("--repeat", options.repeat, "Run it N times, freeing what is left in between")
+      ->type_name("N")
+      ->check(
+          CLI::Range(std::uint32_t{1}, std::numeric_limits<std::uint32_t>::max()).description(""));
+  command->add_flag("--json", options.json, "Print the result as JSON");
+  command->footer("Exit status: 1 for out of memory, 2 for bad input, 3 for any other failure.");
+  command->callback([&] { weir::tools::replay(options); });
+}
+
+Status run(int argc, char** argv) {
+  CLI::App app{"Tools for weir's CUDA memory resources", "weir"};
+  app.set_version_flag("--version", "weir " WEIR_VERSION);
+  weir::tools::ReplayOptions replay;
+  add_replay(app, replay);
+  app.require_subcommand(0, 1);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? success : bad_input;
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return bad_input;
+  }
+  if (!std::cout.flush()) throw std::runtime_error{"cannot write to standard output"};
+  return success;
+}
+
+Status fail(Status status, const std::exception& error) {
+  std::cerr << "weir: " << error.what() << '\n';
+  return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::bad_alloc& error) {
+    return fail(out_of_memory, error);
+  } catch (const weir::tools::BadInput& error) {
+    return fail(bad_input, error);
+  } catch (const weir::InvalidArgument& error) {
+    return fail(bad_input, error);
+  } catch (const weir::NotSupported& error) {
+    return fail(bad_input, error);
+  } catch (const std::exception& error) {
+    return fail(other_failure, error);
+  }
+}
