@@ -1,0 +1,14 @@
+find_package(nlohmann_json CONFIG QUIET)
+
+add_test(NAME Layout.IncludesGoOneWay
+         COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/check_includes.cmake)
+add_test(NAME Layout.ExportsOnlyItsOwnNames
+         COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:weir>
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/check_exports.cmake)
+
+if(TARGET weir_command)
+  weir_add_test(tools_test SOURCES shell.cpp log_test.cpp replay_test.cpp LIBRARIES weir weir_log
+                nlohmann_json::nlohmann_json)
+  add_dependencies(tools_test weir_command)
+endif()
