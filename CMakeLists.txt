@@ -23,3 +23,8 @@ if(WEIR_BUILD_TESTS)
                    "./dev test fetches them.")
   endif()
 endif()
+
+# Timings under a sanitizer mean nothing.
+if(WEIR_BUILD_BENCH AND WEIR_BUILD_TOOLS AND NOT WEIR_SANITIZE)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,39 @@
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include "entry.hpp"
+
+namespace weir::bench {
+namespace {
+
+/// Allocates nothing. It only asks what any allocator must that is safe under graph capture.
+class Floor {
+ public:
+  using Block = void*;
+
+  explicit Floor(std::size_t /*reserve*/) {
+    void* function = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuStreamIsCapturing", &function, 10000,
+                                           cudaEnableLegacyStream));
+    if (function == nullptr) throw std::runtime_error{"the driver lacks cuStreamIsCapturing"};
+    is_capturing_ = reinterpret_cast<PFN_cuStreamIsCapturing_v10000>(function);
+  }
+
+  void allocate(Block& /*block*/, std::size_t /*size*/, const Lane& lane) const { ask(lane); }
+  void free(Block& /*block*/, std::size_t /*size*/, const Lane& lane) const { ask(lane); }
+
+ private:
+  void ask(const Lane& lane) const {
+    CUstreamCaptureStatus status{};
+    if (is_capturing_(lane.raw, &status) != CUDA_SUCCESS) {
+      throw std::runtime_error{"cuStreamIsCapturing failed"};
+    }
+  }
+
+  PFN_cuStreamIsCapturing_v10000 is_capturing_;
+};
+
+const bool entered = enter<Floor>(Role::floor, "two capture checks", Logs::no);
+
+}  // namespace
+}  // namespace weir::bench

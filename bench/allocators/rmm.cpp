@@ -1,0 +1,43 @@
+#include <rmm/mr/device/arena_memory_resource.hpp>
+#include <rmm/mr/device/cuda_memory_resource.hpp>
+#include <rmm/mr/device/pool_memory_resource.hpp>
+
+#include "entry.hpp"
+
+namespace weir::bench {
+namespace {
+
+using Upstream = rmm::mr::cuda_memory_resource;
+
+template <class Resource>
+struct Rmm {
+  using Block = void*;
+
+  explicit Rmm(std::size_t bytes) : resource{&upstream, bytes} {}
+  void allocate(Block& block, std::size_t size, const Lane& lane) {
+    block = resource.allocate(size, rmm::cuda_stream_view{lane.raw});
+  }
+  void free(Block& block, std::size_t size, const Lane& lane) {
+    resource.deallocate(block, size, rmm::cuda_stream_view{lane.raw});
+  }
+
+  Upstream upstream;
+  Resource resource;
+};
+
+struct Pool : Rmm<rmm::mr::pool_memory_resource<Upstream>> {
+  using Rmm::Rmm;
+  // It never shrinks.
+  [[nodiscard]] std::size_t peak_held() const { return resource.pool_size(); }
+};
+
+/// An arena cannot grow, so it gets most of the GPU, and what it holds says nothing.
+struct Arena : Rmm<rmm::mr::arena_memory_resource<Upstream>> {
+  explicit Arena(std::size_t /*reserve*/) : Rmm{rmm::percent_of_free_device_memory(80)} {}
+};
+
+const bool pool = enter<Pool>(Role::peer, "RMM pool");
+const bool arena = enter<Arena>(Role::peer, "RMM arena");
+
+}  // namespace
+}  // namespace weir::bench

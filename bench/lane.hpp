@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <stdexcept>
+#include <string>
+
+#include <weir/runtime/stream.hpp>
+
+namespace weir::bench {
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) [[unlikely]] {
+    cudaGetLastError();
+    throw std::runtime_error{std::string{"CUDA: "} + cudaGetErrorString(status)};
+  }
+}
+
+/// One stream of a workload, in both forms. They are two streams, so that weir has never been told
+/// of the raw one.
+struct Lane {
+  Lane() { check(cudaStreamCreateWithFlags(&raw, cudaStreamNonBlocking)); }
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  ~Lane() { cudaStreamDestroy(raw); }
+
+  Stream declared{Device{0}};
+  cudaStream_t raw = nullptr;
+};
+
+}  // namespace weir::bench

@@ -1,0 +1,62 @@
+#include "table.hpp"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+
+namespace weir::bench {
+
+void Table::add(const Row& row, const std::string& column, std::optional<double> value) {
+  if (std::ranges::find(rows_, row) == rows_.end()) {
+    rows_.insert(std::ranges::upper_bound(rows_, row.role, {}, &Row::role), row);
+  }
+  if (std::ranges::find(columns_, column) == columns_.end()) columns_.push_back(column);
+  std::vector<double>& samples = samples_[{row.name, column}];
+  if (value) samples.insert(std::ranges::upper_bound(samples, *value), *value);
+}
+
+std::optional<double> Table::median(const Row& row, const std::string& column) const {
+  const auto found = samples_.find({row.name, column});
+  if (found == samples_.end() || found->second.empty()) return std::nullopt;
+  const std::vector<double>& sorted = found->second;
+  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+}
+
+std::string Table::cell(const Row& row, const std::string& column) const {
+  const std::optional<double> value = median(row, column);
+  if (!value) return samples_.contains({row.name, column}) ? "failed" : "";
+  std::string text = absl::StrFormat("%.*f", decimals_, *value);
+  std::optional<double> best;
+  for (const Row& other : rows_) {
+    const auto theirs = other.role == Role::peer ? median(other, column) : std::nullopt;
+    if (theirs && (!best || *theirs < *best)) best = theirs;
+  }
+  if (ratios_ && best && row.role == Role::weir) {
+    absl::StrAppendFormat(&text, " (%.1fx)", *best / *value);
+  }
+  return text;
+}
+
+std::string Table::text() const {
+  if (rows_.empty()) return "";
+  std::vector<std::string> lines(rows_.size() + 2, "|");
+  const auto add_column = [&](const std::string& heading, bool right, const auto& text_of) {
+    std::vector<std::string> cells{heading, "---"};
+    for (const Row& row : rows_) cells.push_back(text_of(row));
+    const std::size_t width = std::ranges::max(cells, {}, &std::string::size).size();
+    cells[1] = std::string(width - 1, '-') + (right ? ':' : '-');
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      const std::string padding(width - cells[i].size(), ' ');
+      lines[i] += ' ' + (right ? padding + cells[i] : cells[i] + padding) + " |";
+    }
+  };
+  add_column("", false, [](const Row& row) { return row.name; });
+  for (const std::string& column : columns_) {
+    add_column(column, true, [&](const Row& row) { return cell(row, column); });
+  }
+  std::string text = '\n' + title_ + "\n\n";
+  for (const std::string& line : lines) text += line + '\n';
+  return text;
+}
+
+}  // namespace weir::bench

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace weir::bench {
+
+/// In the order of a table's rows.
+enum class Role { weir, peer, floor };
+
+struct Row {
+  Role role;
+  std::string name;
+
+  friend bool operator==(const Row&, const Row&) = default;
+};
+
+/// Figures where lower is better, printed as Markdown. A cell is the median of its samples.
+class Table {
+ public:
+  /// With `ratios`, weir's cells also say how many times lower they are than the best peer's.
+  Table(std::string title, int decimals, bool ratios)
+      : title_{std::move(title)}, decimals_{decimals}, ratios_{ratios} {}
+
+  /// No value marks a run that failed.
+  void add(const Row& row, const std::string& column, std::optional<double> value);
+  /// Empty if nothing was added.
+  [[nodiscard]] std::string text() const;
+
+ private:
+  [[nodiscard]] std::optional<double> median(const Row& row, const std::string& column) const;
+  [[nodiscard]] std::string cell(const Row& row, const std::string& column) const;
+
+  std::string title_;
+  int decimals_;
+  bool ratios_;
+  std::vector<Row> rows_;
+  std::vector<std::string> columns_;
+  std::map<std::pair<std::string, std::string>, std::vector<double>> samples_;
+};
+
+}  // namespace weir::bench

@@ -1,0 +1,83 @@
+#include "workloads.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <map>
+#include <random>
+#include <utility>
+
+#include <weir/runtime/units.hpp>
+#include <weir/tools/log.hpp>
+
+namespace weir::bench {
+namespace {
+
+constexpr std::size_t steps_per_thread = 1 << 20;
+constexpr std::string_view log_suffix = ".csv.xz";
+
+std::filesystem::path traces() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "traces";
+}
+
+}  // namespace
+
+const std::vector<Churn>& churns() {
+  static const std::vector<Churn> all{
+      {"4 KiB", 1, 1, 4_KiB, 4_KiB},
+      {"4 KiB x16", 16, 1, 4_KiB, 4_KiB},
+      {"mixed", 1, 1000, 256, 16_MiB},
+      {"mixed x16", 16, 100, 256, 16_MiB},
+  };
+  return all;
+}
+
+const std::vector<Step>& steps_of(const Churn& churn, std::size_t thread) {
+  static std::map<std::pair<std::string, std::size_t>, std::vector<Step>> made;
+  std::vector<Step>& steps = made[{churn.name, thread}];
+  if (!steps.empty()) return steps;
+  std::mt19937_64 random{thread};
+  const auto smallest = static_cast<double>(churn.smallest);
+  const double octaves = std::log2(static_cast<double>(churn.largest) / smallest);
+  std::uniform_real_distribution<double> fraction;
+  const bool varies = churn.live > 1 || octaves > 0;
+  steps.resize(varies ? steps_per_thread : 1024);
+  for (Step& step : steps) {
+    step.slot = random() % churn.live;
+    step.size = static_cast<std::uint32_t>(smallest * std::exp2(octaves * fraction(random)));
+  }
+  return steps;
+}
+
+std::vector<std::string> job_names() {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator{traces()}) {
+    const std::string file = entry.path().filename();
+    if (file.ends_with(log_suffix))
+      names.push_back(file.substr(0, file.size() - log_suffix.size()));
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+const Job& job_of(const std::string& name) {
+  static std::map<std::string, Job> made;
+  if (const auto found = made.find(name); found != made.end()) return found->second;
+  Job job;
+  tools::Log log{traces() / (name + std::string{log_suffix})};
+  std::map<std::uint64_t, std::uint32_t> lanes;
+  std::size_t live = 0;
+  while (const auto operation = log.next()) {
+    const bool allocates = operation->kind == tools::Operation::Kind::allocate;
+    const std::uint32_t lane = lanes.try_emplace(operation->stream, lanes.size()).first->second;
+    job.calls.push_back(
+        {allocates, static_cast<std::uint32_t>(operation->slot), lane, operation->size});
+    live = allocates ? live + operation->size : live - operation->size;
+    job.peak_live = std::max(job.peak_live, live);
+    job.slots = std::max(job.slots, operation->slot + 1);
+  }
+  job.lanes = lanes.size();
+  return made[name] = std::move(job);
+}
+
+}  // namespace weir::bench
