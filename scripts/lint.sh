@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# The linters. Sourced by ./dev, after fetch.sh.
+
+# Versions disagree about format and findings, so each is pinned.
+llvm_version=14.0.6
+python_linters=(ruff==0.17.8 mypy==2.5.0)
+
+# Prints the path of a clang tool of the pinned version.
+llvm_tool() {
+  command -v "$1-${llvm_version%%.*}" && return
+  pip_unpack "$1" "$1==$llvm_version" || die "could not fetch $1. Install $1-${llvm_version%%.*}."
+  echo "${deps:?}/$1/${1/-/_}/data/bin/$1"
+}
+
+# The files that match a pattern, committed or new.
+sources() {
+  git ls-files --cached --others --exclude-standard -- "$@" | while read -r file; do
+    if [[ -f $file ]]; then echo "$file"; fi
+  done
+}
+
+lint_format() {
+  local tool mode=(--dry-run --Werror)
+  tool=$(llvm_tool clang-format) || return 1
+  if [[ -n $1 ]]; then mode=(-i); fi
+  sources '*.cpp' '*.hpp' '*.c' '*.h' '*.cu' '*.cuh' | xargs -d '\n' "$tool" "${mode[@]}"
+}
+
+lint_tidy() {
+  local tool
+  tool=$(llvm_tool clang-tidy) || return 1
+  # A source that is in no target, such as a benchmark of an absent peer, has no command line.
+  sources '*.cpp' '*.c' | while read -r file; do
+    if grep -qF "/$file\"" build/compile_commands.json; then
+      echo "$file"
+    else
+      say "clang-tidy skips $file, which this build leaves out"
+    fi
+  done | xargs -d '\n' -n 1 -P "${jobs:?}" "$tool" -p build --quiet 2>&1 |
+    sed '/^[0-9]* warnings\? generated\.$/d'
+}
+
+lint_python() {
+  local all typed failed=0 folder=$deps/python-linters
+  mapfile -t all < <(sources '*.py' '*.pyi')
+  mapfile -t typed < <(sources '*.py' ':!tests/' ':!*/tests/*')
+  ((${#all[@]})) || return 0
+  pip_unpack python-linters "${python_linters[@]}" ||
+    die "could not fetch ruff and mypy. Install Python 3 with pip, and check the network."
+  if [[ -n $1 ]]; then "$folder/bin/ruff" format --no-cache "${all[@]}"; fi
+  "$folder/bin/ruff" format --no-cache --check "${all[@]}" || failed=1
+  "$folder/bin/ruff" check --no-cache "${all[@]}" || failed=1
+  if ((${#typed[@]})); then
+    PYTHONPATH=$folder run_python -m mypy --strict --cache-dir build/mypy "${typed[@]}" || failed=1
+  fi
+  return "$failed"
+}
+
+lint_shell() {
+  if have shellcheck; then
+    sources dev .ci/run '*.sh' | xargs -d '\n' shellcheck
+  else
+    say "shellcheck is not installed; skipping the scripts"
+  fi
+}
+
+run_lint() {
+  [[ $# == 0 || $* == --fix ]] || die "./dev lint takes only --fix"
+  git rev-parse --git-dir &>/dev/null || die "./dev lint needs git, and a clone to list the sources"
+  fetch_missing GTest benchmark
+  fetch_rmm
+  configure build -DWEIR_BUILD_TESTS=ON -DWEIR_BUILD_BENCH=ON
+  local linter failed=()
+  for linter in format shell python tidy; do
+    say "lint: $linter"
+    "lint_$linter" "${1:-}" || failed+=("$linter")
+  done
+  ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}. ./dev lint --fix repairs the format."
+}
