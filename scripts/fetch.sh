@@ -56,7 +56,7 @@ apt_unpack() {
   quietly apt-get "${options[@]}" update || true
   mapfile -t needed < <(
     apt-get "${options[@]}" --simulate --no-install-recommends install "$@" 2>/dev/null |
-      awk '$1 == "Inst" { print $2 }'
+      awk '$1 == "Inst" { print $2 }' || true
     # A -dev package's CMake files expect its library beside them, even if the system has it too.
     apt-cache "${options[@]}" depends --important "$@" 2>/dev/null |
       awk '$1 == "Depends:" && $2 ~ /^lib/ { print $2 }'
@@ -101,7 +101,7 @@ pip_unpack() {
   local folder=$deps/$1
   shift
   [[ -f $folder/pins && $(<"$folder/pins") == "$*" ]] && return
-  say "fetching ${*/#--*/}"
+  say "fetching wheels into .deps/${folder##*/}"
   rm -rf "$folder"
   quietly run_python -m pip install --only-binary :all: --target "$folder" "$@" &&
     echo "$*" >"$folder/pins"
