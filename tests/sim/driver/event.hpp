@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstddef>
+
+namespace weir::sim {
+
+std::size_t live_events();
+
+}  // namespace weir::sim

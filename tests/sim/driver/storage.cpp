@@ -1,0 +1,97 @@
+#include "sim/driver/storage.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace weir::sim {
+namespace {
+
+constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+constexpr std::size_t beyond_any_machine = std::size_t{1} << 56;
+
+std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+// One sparse file holds all shareable bytes, since a descriptor for each page would run out.
+struct File {
+  int descriptor = memfd_create("simulated-gpu", MFD_CLOEXEC);
+  std::size_t size = 0;
+};
+
+CUdeviceptr map(CUdeviceptr at, std::size_t bytes, int protection, int flags, int descriptor = -1,
+                std::size_t offset = 0) {
+  void* mapped =
+      mmap(to_pointer(at), bytes, protection, flags, descriptor, static_cast<off_t>(offset));
+  require(mapped != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+  return address_of(mapped);
+}
+
+void unmap(CUdeviceptr address, std::size_t bytes) {
+  if (bytes > 0) munmap(to_pointer(address), bytes);
+}
+
+}  // namespace
+
+Addresses::Addresses(std::size_t bytes, std::size_t alignment, bool usable, CUdeviceptr hint)
+    : size_(round_up(bytes, page_size())) {
+  require(bytes < beyond_any_machine && alignment < beyond_any_machine, CUDA_ERROR_OUT_OF_MEMORY);
+  const int protection = usable ? PROT_READ | PROT_WRITE : PROT_NONE;
+  if (hint != 0 && hint % alignment == 0) {
+    base_ = map(hint, size_, protection, anonymous);
+    if (base_ == hint) return;
+    unmap(base_, size_);
+  }
+  const std::size_t slack = std::max(alignment, page_size()) - page_size();
+  const CUdeviceptr start = map(0, size_ + slack, protection, anonymous);
+  base_ = round_up(start, alignment);
+  unmap(start, base_ - start);
+  unmap(base_ + size_, slack - (base_ - start));
+}
+
+Addresses::~Addresses() { unmap(base_, size_); }
+
+Storage::Storage(std::size_t bytes, Kind kind) : size_(bytes) {
+  if (kind == Kind::single) return;
+  auto& file = global<File>();
+  require(ftruncate(file.descriptor, static_cast<off_t>(file.size + bytes)) == 0,
+          CUDA_ERROR_OUT_OF_MEMORY);
+  file_offset_ = file.size;
+  file.size += bytes;
+}
+
+Storage::~Storage() {
+  if (!file_offset_) return;
+  fallocate(global<File>().descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+            static_cast<off_t>(*file_offset_), static_cast<off_t>(size_));
+}
+
+std::byte* Storage::data() {
+  if (data_ == nullptr) {
+    home_.emplace(size_, size_ < granularity ? 1 : granularity, !file_offset_);
+    if (file_offset_) show_at(home_->base(), CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    data_ = to_pointer<std::byte*>(home_->base());
+  }
+  return data_;
+}
+
+void Storage::show_at(CUdeviceptr address, CUmemAccess_flags access) const {
+  if (access == CU_MEM_ACCESS_FLAGS_PROT_NONE) {
+    map(address, size_, PROT_NONE, anonymous | MAP_FIXED);
+    return;
+  }
+  const int protection =
+      access == CU_MEM_ACCESS_FLAGS_PROT_READ ? PROT_READ : PROT_READ | PROT_WRITE;
+  map(address, size_, protection, MAP_SHARED | MAP_FIXED, global<File>().descriptor,
+      file_offset_.value());
+  madvise(to_pointer(address), size_, MADV_DONTFORK);
+}
+
+bool is_process_memory(CUdeviceptr address, std::size_t bytes) {
+  const std::size_t offset = address % page_size();
+  return bytes < beyond_any_machine &&
+         msync(to_pointer(address - offset), offset + bytes, MS_ASYNC) == 0;
+}
+
+}  // namespace weir::sim

@@ -1,0 +1,58 @@
+// What the simulation takes from Linux: addresses, and the bytes behind physical memory.
+#pragma once
+
+#include "sim/driver/base.hpp"
+#include "sim/driver/history.hpp"
+
+namespace weir::sim {
+
+/// Addresses that nothing else will be given. The CPU faults on them unless they are `usable`.
+class Addresses {
+ public:
+  Addresses(std::size_t bytes, std::size_t alignment, bool usable, CUdeviceptr hint = 0);
+  Addresses(const Addresses&) = delete;
+  Addresses& operator=(const Addresses&) = delete;
+  ~Addresses();
+
+  [[nodiscard]] CUdeviceptr base() const { return base_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+ private:
+  CUdeviceptr base_ = 0;
+  std::size_t size_;
+};
+
+/// Physical bytes, which cost nothing until they are touched. Queued work holds them and reaches
+/// them at an address of their own, so a wrong unmap is reported and does not crash.
+class Storage {
+ public:
+  enum class Kind {
+    single,     ///< The CPU sees it at data() only.
+    shareable,  ///< It lies in a memfd, and can be shown at any number of addresses.
+  };
+
+  Storage(std::size_t bytes, Kind kind);
+  /// Memory that the program owns.
+  explicit Storage(void* borrowed) : data_(static_cast<std::byte*>(borrowed)) {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  /// Refuses with out-of-memory if Linux has no room.
+  std::byte* data();
+  /// Gives the CPU this access to shareable bytes at a reserved address.
+  void show_at(CUdeviceptr address, CUmemAccess_flags access) const;
+
+  History history;
+
+ private:
+  std::size_t size_ = 0;
+  std::optional<std::size_t> file_offset_;
+  std::optional<Addresses> home_;
+  std::byte* data_ = nullptr;
+};
+
+/// Whether the process has anything mapped at all of these addresses.
+bool is_process_memory(CUdeviceptr address, std::size_t bytes);
+
+}  // namespace weir::sim
