@@ -20,7 +20,7 @@ function(weir_add_test name)
                        PROPERTIES ${properties})
 endfunction()
 
-foreach(folder sim tools)
+foreach(folder sim support tools)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
