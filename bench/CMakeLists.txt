@@ -28,3 +28,7 @@ if(EXISTS ${rmm}/lib64/librmm.so)
 else()
   message(STATUS "weir: the benchmarks leave out RMM. ./dev bench fetches it.")
 endif()
+
+add_test(NAME Bench.SaysThatItNeedsAGpu COMMAND weir_bench)
+set_tests_properties(Bench.SaysThatItNeedsAGpu PROPERTIES
+                     ENVIRONMENT CUDA_VISIBLE_DEVICES=-1 PASS_REGULAR_EXPRESSION "no GPU was found")

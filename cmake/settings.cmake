@@ -16,7 +16,9 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/traces ${PROJECT_BINARY_DIR}/traces SYMBOLIC)
+if(WEIR_BUILD_TOOLS)
+  file(COPY ${PROJECT_SOURCE_DIR}/traces DESTINATION ${PROJECT_BINARY_DIR})
+endif()
 
 # Options structs are filled by designated initialisers that leave most fields out.
 add_compile_options(-Wall -Wextra -Wpedantic -Wnon-virtual-dtor -Wno-missing-field-initializers
@@ -33,6 +35,8 @@ elseif(WEIR_SANITIZE)
 endif()
 if(WEIR_SANITIZE)
   # Line tables are enough for a report, and compile much faster than full debug information.
-  add_compile_options(${weir_sanitizer} -O1 -g1 -fno-omit-frame-pointer)
+  add_compile_options(${weir_sanitizer} -O1 -g1 -fno-omit-frame-pointer -UNDEBUG)
+  # Newer Abseil would change its tables' layout, and no longer match its own compiled libraries.
+  add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(${weir_sanitizer})
 endif()

@@ -1,3 +1,8 @@
+// Clang 14 rejects a GNU attribute before a namespace's name, and takes the standard spelling.
+#include <rmm/detail/export.hpp>
+#undef RMM_EXPORT
+#define RMM_EXPORT [[gnu::visibility("default")]]
+
 #include <rmm/mr/device/arena_memory_resource.hpp>
 #include <rmm/mr/device/cuda_memory_resource.hpp>
 #include <rmm/mr/device/pool_memory_resource.hpp>

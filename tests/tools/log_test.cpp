@@ -81,6 +81,7 @@ TEST(Log, GivesOneResultHoweverItWasSaved) {
       {"blank rows", "\n,,,,,\n" + replaced(plain, '\n', "\n\n,,,,,\n")},
       {"title rows", "Allocations, run 7\nsep=,\n\n" + plain},
       {"comments", "# job 7\n" + plain + "# done\n"},
+      {"an error in the first cell", header + "#N/A" + rows.substr(1)},
       {"trailing separators", replaced(plain, '\n', ",\n")},
       {"second header", plain + header},
       {"case, order and another column",

@@ -179,7 +179,8 @@ Record LogParser::parse_row() const {
 
 std::optional<Record> LogParser::next() {
   while (const auto text = lines_.next()) {
-    if (text->starts_with('#') || (!columns_ && !find_columns(*text))) continue;
+    // Not any #, because a spreadsheet writes #N/A and ##### in rows that count.
+    if (*text == "#" || text->starts_with("# ") || (!columns_ && !find_columns(*text))) continue;
     split(*text);
     if (std::ranges::all_of(fields_, &std::string_view::empty)) continue;
     try {
