@@ -22,3 +22,9 @@ set_target_properties(weir_sim PROPERTIES
 
 # Pass this to weir_add_test as its ENVIRONMENT to run on the simulated driver.
 set(WEIR_SIM_ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/sim CACHE INTERNAL "")
+
+# Suites named Driver* also pass on a GPU. Those named Sim* skip there.
+weir_add_test(sim_test
+  SOURCES capture_test.cpp control_test.cpp memory_test.cpp stream_test.cpp violation_test.cpp
+  LIBRARIES weir_test_support
+  ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
