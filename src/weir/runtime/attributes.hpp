@@ -1,7 +1,5 @@
 #pragma once
 
-#include <weir/runtime/export.hpp>
-
 namespace weir {
 
 enum class MemoryKind {
@@ -23,10 +21,5 @@ struct MemoryAttributes {
 
   friend bool operator==(const MemoryAttributes&, const MemoryAttributes&) = default;
 };
-
-namespace detail {
-/// Asks the driver, if the process has one loaded.
-MemoryAttributes query_attributes(const void* pointer);
-}  // namespace detail
 
 }  // namespace weir

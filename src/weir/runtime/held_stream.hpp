@@ -1,11 +1,18 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
+#include <weir/runtime/attributes.hpp>
 #include <weir/runtime/export.hpp>
 #include <weir/runtime/stream.hpp>
 
 namespace weir::detail {
+
+/// The device whose default streams a raw handle names for such memory; -1 for the current one.
+inline int home_device(const std::optional<MemoryAttributes>& memory) noexcept {
+  return memory && memory->kind == MemoryKind::device ? memory->device : -1;
+}
 
 /// A stream kept for later. It keeps a Stream alive, and pins down what a default stream means
 /// now: which device's, and which thread's.
@@ -16,6 +23,7 @@ class WEIR_API HeldStream {
   HeldStream(StreamRef stream, int device);
 
   [[nodiscard]] StreamRef get() const noexcept { return stream_; }
+  bool operator==(const HeldStream& other) const noexcept;
 
  private:
   StreamRef stream_ = no_stream;

@@ -10,6 +10,7 @@
 namespace weir {
 
 class Event;
+class StreamRef;
 
 namespace detail {
 struct StreamState;
@@ -30,8 +31,8 @@ class WEIR_API Stream {
   explicit Stream(Device device) : Stream{device, Options{}} {}
   Stream(Device device, Options options);
 
-  /// Declares that `handle` outlives every copy of the result, those in Buffers included.
-  [[nodiscard]] static Stream borrow(CUstream handle);
+  /// Declares that a raw handle outlives every copy of the result, those in Buffers included.
+  [[nodiscard]] static Stream borrow(StreamRef stream);
   [[nodiscard]] static Stream legacy(Device device);
   /// The default stream of whichever thread uses it.
   [[nodiscard]] static Stream per_thread(Device device);

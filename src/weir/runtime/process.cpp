@@ -1,0 +1,27 @@
+#include <weir/runtime/process.hpp>
+
+#include <pthread.h>
+
+#include <new>
+
+#include <weir/runtime/driver.hpp>
+
+namespace weir::detail {
+
+Birth::Birth() : generation_{process_generation.load()} {
+  [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, [] {
+    ++process_generation;
+    loaded_driver = nullptr;
+  });
+}
+
+void abandon(const void* object) noexcept {
+  struct Link {
+    const void* object;
+    const Link* next;
+  };
+  static std::atomic<const Link*> abandoned{nullptr};
+  if (auto* link = new (std::nothrow) Link{object, nullptr}) link->next = abandoned.exchange(link);
+}
+
+}  // namespace weir::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <string>
+
+namespace weir::detail {
+
+[[noreturn]] void throw_driver_error(const char* call, int code);
+
+/// Passes an error to the error handler. Call it with no lock held. Errors that only say that the
+/// context or the driver is gone are dropped: every later destructor would repeat them.
+void report(const std::exception& error) noexcept;
+
+/// Runs `action`, and reports what it throws.
+template <class Action>
+void reporting(Action&& action) noexcept {
+  try {
+    action();
+  } catch (const std::exception& error) {
+    report(error);
+  }
+}
+
+/// As in "1.50 GiB".
+std::string format_bytes(std::size_t bytes);
+
+}  // namespace weir::detail

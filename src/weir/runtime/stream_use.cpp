@@ -1,0 +1,84 @@
+#include <weir/runtime/stream_use.hpp>
+
+#include <string>
+
+#include <weir/runtime/capture.hpp>
+#include <weir/runtime/error.hpp>
+
+namespace weir::detail {
+
+StreamUse::StreamUse(StreamRef stream, int device)
+    : handle_{stream.handle()}, state_{StreamState::behind(stream)} {
+  if (!stream) return;
+  if (state_ != nullptr) {
+    context_ = &state_->context();
+    reachable_ = state_->thread == 0 || state_->thread == thread_serial();
+  } else if (is_default_stream(handle_)) {
+    context_ = &Context::of(device >= 0 ? device : Device::current().ordinal());
+    if (handle_ == CU_STREAM_LEGACY) state_ = &StreamState::legacy(context_->device());
+  }
+  if (!reachable_) return;
+  if (is_default_stream(handle_)) scope_.emplace(*context_);
+
+  const auto& call = driver().stream_is_capturing;
+  CUresult result = call.unchecked(handle_, &status_);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+    status_ = CU_STREAM_CAPTURE_STATUS_NONE;
+    beside_capture_ = true;
+    result = CUDA_SUCCESS;
+  }
+  // A stream from before a device reset gets one of several errors.
+  if (result != CUDA_SUCCESS && context_ != nullptr && context_->was_reset()) {
+    result = CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  }
+  call.check(result);
+  if (state_ != nullptr && state_->timeline && !is_capturing()) state_->timeline->answer();
+}
+
+void StreamUse::require_work(const char* action) const {
+  if (can_wait()) return;
+  const std::string cannot = std::string{"cannot "} + action;
+  if (is_capturing())
+    throw CaptureError{cannot + ": the stream is capturing. End the capture first"};
+  if (beside_capture_) {
+    throw CaptureError{cannot +
+                       ": using the legacy stream would break the capture on a blocking "
+                       "stream. Use another stream, or capture on a non-blocking one"};
+  }
+  throw InvalidArgument{cannot + ": the stream is no_stream or another thread's default stream"};
+}
+
+StreamKey StreamUse::key() const {
+  if (handle_ == nullptr) return no_stream_key();
+  if (handle_ == CU_STREAM_PER_THREAD) {
+    return make_key(KeyKind::per_thread, context_->serial() << 40U | thread_serial());
+  }
+  if (state_ != nullptr) return state_->key;
+  unsigned long long id = 0;
+  driver().stream_get_id(handle_, &id);
+  return make_key(KeyKind::raw, id);
+}
+
+Context& StreamUse::context() const {
+  if (context_ == nullptr) context_ = &Context::of(handle_);
+  return *context_;
+}
+
+void StreamUse::add_fences(Fences& fences) const {
+  if (handle_ == nullptr) return;
+  const auto way_back = timeline();
+  // A call that races another thread's captures has no place inside any of them.
+  if (status_ == CU_STREAM_CAPTURE_STATUS_ACTIVE && (!way_back || way_back->is_steady(true))) {
+    if (const auto capture = Capture::on(handle_)) fences.push_back(capture->graph_fence());
+  }
+  FencePtr fence;
+  if (way_back) {
+    fence = way_back->request(false);
+    way_back->answer();
+  } else if (reachable_) {
+    fence = record_fence(context(), handle_);
+  }
+  fences.push_back(fence ? fence : drain_fence(context()));
+}
+
+}  // namespace weir::detail

@@ -1,0 +1,153 @@
+#include <weir/runtime/timeline.hpp>
+
+#include <absl/cleanup/cleanup.h>
+
+#include <limits>
+#include <thread>
+#include <utility>
+
+#include <weir/runtime/process.hpp>
+
+namespace weir::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto watch_time = 100us;
+constexpr auto contested_watch_time = 2ms;
+constexpr auto trust_time = 250ms;
+constexpr std::uint64_t every_request = std::numeric_limits<std::uint64_t>::max();
+
+}  // namespace
+
+class Timeline::RequestedFence final : public Fence {
+ public:
+  explicit RequestedFence(std::shared_ptr<Timeline> timeline)
+      : timeline_{std::move(timeline)}, number_{++timeline_->requests_} {}
+
+  void insist() override {
+    if (!answer()) timeline_->record(Caller::stranger);
+  }
+  [[nodiscard]] CUevent event() const noexcept override {
+    const Fence* fence = answer();
+    return fence != nullptr ? fence->event() : nullptr;
+  }
+  [[nodiscard]] bool needs_reclaim() const noexcept override {
+    const Fence* fence = answer();
+    return fence != nullptr && fence->needs_reclaim();
+  }
+  [[nodiscard]] Context* context() const noexcept override {
+    const Fence* fence = answer();
+    return fence != nullptr ? fence->context() : &timeline_->context_;
+  }
+
+ private:
+  bool look() noexcept override {
+    Fence* fence = answer();
+    return fence != nullptr ? fence->poll() : is_drained();
+  }
+  bool is_drained() const noexcept {
+    // The legacy stream outlives its first context, and can always be recorded.
+    return timeline_->stream_ != CU_STREAM_LEGACY && timeline_->context_.has_drained(drain_);
+  }
+
+  /// Keeps the first answer seen: a busy stream's latest one is never complete.
+  Fence* answer() const noexcept {
+    const Locked locked{lock_};
+    if (!answer_) answer_ = timeline_->answer_to(number_);
+    return answer_.get();
+  }
+
+  std::shared_ptr<Timeline> timeline_;
+  std::uint64_t number_;
+  std::uint64_t drain_ = timeline_->context_.drain_ticket();
+  mutable SpinLock lock_;
+  mutable FencePtr answer_ ABSL_GUARDED_BY(lock_);
+};
+
+Context& Timeline::context() const {
+  return stream_ == CU_STREAM_LEGACY ? Context::of(context_.device()) : context_;
+}
+
+FencePtr Timeline::request(bool as_last_user) {
+  FencePtr fence = std::make_shared<RequestedFence>(shared_from_this());
+  if (as_last_user || stream_ == CU_STREAM_LEGACY) record(Caller::last_user);
+  return fence;
+}
+
+FencePtr Timeline::answer_to(std::uint64_t request) {
+  const Locked locked{lock_};
+  return request <= answered_ ? answer_ : nullptr;
+}
+
+void Timeline::record(Caller caller) noexcept try {
+  const int unasked = caller != Caller::named ? 1 : 0;
+  ++visitors_;
+  unasked_visitors_ += unasked;
+  const absl::Cleanup leave = [&] {
+    unasked_visitors_ -= unasked;
+    --visitors_;
+  };
+  const std::uint64_t requests = requests_;
+  if (answered_ >= requests) return;
+
+  Context& present = context();
+  const bool was_reset = present.was_reset();
+  if (!was_reset && stream_ != CU_STREAM_LEGACY) {
+    const std::uint64_t capturer = capturer_;
+    if (unasked != 0 && capturer != 0 && capturer != thread_serial()) return;
+    if (!is_outside_capture(stream_)) {
+      was_capturing_ = true;
+      return;
+    }
+    if (!(caller == Caller::stranger ? watch(false, requests) : is_steady(false))) return;
+    if (answered_ >= requests) return;
+  }
+  FencePtr fence = was_reset ? drain_fence(present) : record_fence(present, stream_);
+  const Locked locked{lock_};
+  if (fence && requests > answered_) {
+    answer_.swap(fence);
+    answered_ = requests;
+  }
+} catch (const std::exception&) {  // The request stays open, and the next caller tries again.
+}
+
+bool Timeline::is_steady(bool capturing) {
+  if (!contested_ && was_capturing_ == capturing && Clock::now() < trusted_until_.load())
+    return true;
+  return watch(capturing, every_request);
+}
+
+bool Timeline::watch(bool capturing, std::uint64_t until_answered) {
+  const Clock::time_point end = Clock::now() + (contested_ ? contested_watch_time : watch_time);
+  for (bool last = false; !last;) {
+    if (answered_ >= until_answered) return true;
+    last = Clock::now() >= end;
+    if (is_outside_capture(stream_) == capturing) {
+      contested_ = true;
+      return false;
+    }
+  }
+  was_capturing_ = capturing;
+  trusted_until_ = end + trust_time;
+  return true;
+}
+
+void Timeline::note_capture() {
+  if (capturer_.exchange(thread_serial()) == thread_serial()) return;
+  while (unasked_visitors_ != 0) std::this_thread::yield();
+}
+
+void Timeline::close() {
+  FencePtr last = context_.was_reset() ? nullptr : record_fence(context_, stream_);
+  if (!last) last = drain_fence(context_);
+  {
+    const Locked locked{lock_};
+    answer_.swap(last);
+    answered_ = every_request;
+  }
+  while (visitors_ != 0) std::this_thread::yield();
+  closed_ = true;
+}
+
+}  // namespace weir::detail
