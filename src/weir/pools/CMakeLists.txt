@@ -1,0 +1,19 @@
+target_sources(weir_objects PRIVATE
+  backing.cpp
+  block_table.cpp
+  commons.cpp
+  free_set.cpp
+  graveyard.cpp
+  heap.cpp
+  host_pages.cpp
+  lane.cpp
+  lanes.cpp
+  ledger.cpp
+  linux_memory.cpp
+  page_map.cpp
+  placer.cpp
+  refill.cpp
+  trim.cpp
+  views.cpp
+  virtual_pages.cpp
+)

@@ -1,0 +1,192 @@
+#include <weir/pools/heap.hpp>
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <utility>
+
+#include <weir/pools/graveyard.hpp>
+#include <weir/pools/refill.hpp>
+#include <weir/pools/trim.hpp>
+#include <weir/runtime/error.hpp>
+
+namespace weir::detail {
+namespace {
+
+constexpr std::size_t most_unfenced = 256_MiB;
+
+}  // namespace
+
+HeapState::HeapState(std::unique_ptr<PageSource> source, std::size_t limit)
+    : backing{std::move(source), limit},
+      unfenced{std::min(most_unfenced, backing.ceiling() / 16)} {}
+
+Heap::Heap(std::unique_ptr<PageSource> source, std::size_t limit, std::size_t initial_size)
+    : state_{std::make_unique<HeapState>(std::move(source), limit)},
+      device_{home_device(traits().attributes)},
+      legacy_{device_ >= 0 ? &StreamState::legacy(device_) : nullptr} {
+  const Backing& backing = state_->backing;
+  if (backing.ceiling() == 0) {
+    throw InvalidArgument{absl::StrCat("a limit of ", format_bytes(limit),
+                                       " is less than one page. `", traits().name,
+                                       "` needs at least ", format_bytes(backing.granularity()))};
+  }
+  if (initial_size > limit) {
+    throw InvalidArgument{absl::StrCat("the initial size of ", format_bytes(initial_size),
+                                       " is more than the limit of ", format_bytes(limit),
+                                       ". Lower it, or raise the limit")};
+  }
+  if (initial_size > traits().capacity) {
+    throw OutOfMemory{absl::StrCat("the initial size of ", format_bytes(initial_size),
+                                   " is more than the ", format_bytes(traits().capacity),
+                                   " there is")};
+  }
+  if (initial_size != 0) grow_commons(*state_, std::min(initial_size, backing.ceiling()));
+}
+
+Heap::~Heap() {
+  if (birth_.may_clean_up()) {
+    bury(std::move(state_));
+  } else {
+    abandon(state_.release());
+  }
+}
+
+void Heap::require_this_process() const {
+  if (birth_.is_this_process()) return;
+  throw NotSupported{
+      "this resource was made before a fork, and its memory stays with the parent. "
+      "Make a new resource in the child"};
+}
+
+void* Heap::allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t alignment) {
+  require_this_process();
+  if (bytes > largest_size || alignment > largest_size) {
+    throw OutOfMemory{absl::StrCat("out of memory: no address space has room for ", bytes,
+                                   " bytes aligned to ", alignment,
+                                   ". Check the size for an overflow or a negative number")};
+  }
+  const Request request{round_up(bytes, unit), alignment};
+  const StreamUse use{stream, device_};
+  if (use.is_capturing() || !use.is_reachable()) use.require_work("allocate");
+  const Lanes::Pinned lane = state_->lanes.pin(use);
+  if (void* pointer = take(*lane, lane->key, request, bytes)) return pointer;
+
+  const Placement placed = Refill{*state_, *lane, use, request}.run();
+  {
+    const Locked locked{lane->lock};
+    enter(*lane, placed, bytes);
+  }
+  state_->ledger.cover(*lane);
+  return reinterpret_cast<void*>(placed.address);
+}
+
+void Heap::deallocate_after(void* pointer, StreamRef stream,
+                            std::span<const StreamRef> others) noexcept {
+  if (!birth_.may_clean_up()) return;
+  const auto address = reinterpret_cast<Address>(pointer);
+  free_slowly(address, state_->blocks.remove(address), stream, others);
+}
+
+void Heap::free_slowly(Address address, BlockTable::Block block, StreamRef stream,
+                       std::span<const StreamRef> others) noexcept {
+  reporting([&] {
+    if (block.bytes == 0) {
+      throw InvalidArgument{absl::StrCat(
+          "cannot free 0x", absl::Hex{address}, ": no live block of this `", traits().name,
+          "` resource starts there. It was freed before, points into a block, or belongs to "
+          "another resource. Nothing was changed")};
+    }
+    state_->ledger.add_credit(block.bytes);
+    try {
+      free_block(address, block, stream, others);
+    } catch (const DriverError&) {
+      // A free cannot fail, so it gets a second try. After that, only leaking the block is safe.
+      free_block(address, block, stream, others);
+    }
+  });
+}
+
+void Heap::free_block(Address address, BlockTable::Block block, StreamRef stream,
+                      std::span<const StreamRef> others) {
+  const std::size_t size = round_up(block.bytes, unit);
+  Batch batch{.ranges = block.special ? state_->views.parts(address, size)
+                                      : Ranges{{address, address + size}}};
+  for (const StreamRef other : others)
+    StreamUse{unless_reset(other), device_}.add_fences(batch.fences);
+
+  const StreamUse use{unless_reset(stream), device_};
+  Lanes::Pinned lane;
+  if (batch.fences.empty() && use.is_reachable() && !use.is_capturing()) {
+    try {
+      lane = state_->lanes.pin(use);
+    } catch (const NotSupported&) {  // The stream cannot reuse it, but can still order the free.
+    }
+  }
+  if (!lane || block.special) use.add_fences(batch.fences);
+  if (block.special) state_->views.release(address, batch.fences);
+  if (!lane) return state_->commons.add(std::move(batch));
+
+  bool is_done = true;
+  {
+    const Locked locked{lane->lock};
+    for (const Range& range : batch.ranges) is_done &= lane->give(range);
+  }
+  if (!is_done) fence_recent(std::move(lane), use.handle());
+}
+
+void Heap::fence_recent(Lanes::Pinned lane, CUstream stream) noexcept {
+  reporting([&] { state_->lanes.fence_recent(*lane, stream); });
+}
+
+Statistics Heap::statistics() const {
+  require_this_process();
+  const Backing& backing = state_->backing;
+  const std::size_t live = state_->ledger.live();
+  const std::size_t held = backing.held();
+  return {.live_bytes = live,
+          .peak_live_bytes = std::max(live, state_->ledger.peak()),
+          .held_bytes = held,
+          .peak_held_bytes = std::max(held, backing.peak_held()),
+          .limit = backing.limit(),
+          .pending_bytes = state_->commons.pending_bytes(),
+          .pages_mapped = backing.pages_mapped(),
+          .views_built = state_->views.built(),
+          .views_evicted = state_->views.evicted(),
+          .handovers = state_->handovers};
+}
+
+std::size_t Heap::largest_request() {
+  require_this_process();
+  return detail::largest_request(*state_);
+}
+
+void Heap::reset_peaks() {
+  require_this_process();
+  state_->ledger.reset_peak();
+  state_->backing.reset_peak();
+}
+
+void Heap::trim(std::size_t keep) {
+  require_this_process();
+  detail::trim(*state_, keep, Patience::insist);
+  state_->backing.retry_cleanup();
+  sweep_graveyard();
+}
+
+void Heap::reclaim() {
+  require_this_process();
+  {
+    const std::shared_lock gate{state_->gate};
+    state_->lanes.retire_all();
+  }
+  // Any device's streams can have freed host or peer memory.
+  if (device_ >= 0) Context::of(device_).synchronize();
+  for (Context* context : state_->commons.contexts()) {
+    if (context->device() != device_) context->synchronize();
+  }
+  state_->commons.poll(true);
+  sweep_graveyard();
+}
+
+}  // namespace weir::detail

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+
+#include <weir/pools/heap_state.hpp>
+#include <weir/pools/statistics.hpp>
+
+namespace weir::detail {
+
+/// A stream-ordered heap over any page source. Thread-safe. docs/architecture.md explains it.
+class Heap {
+ public:
+  Heap(std::unique_ptr<PageSource> source, std::size_t limit, std::size_t initial_size);
+  Heap(const Heap&) = delete;
+  Heap& operator=(const Heap&) = delete;
+  ~Heap();
+
+  void* allocate(std::size_t bytes, StreamRef stream, std::size_t alignment) {
+    const Request request{round_up(bytes, unit), alignment};
+    if (bytes <= largest_size && birth_.is_this_process()) [[likely]] {
+      const StreamKey key = quick_key(stream);
+      if (Lane* lane = state_->lanes.guess(key)) [[likely]] {
+        if (void* pointer = take(*lane, key, request, bytes)) return pointer;
+      }
+    }
+    return allocate_slowly(bytes, stream, alignment);
+  }
+
+  void deallocate(void* pointer, StreamRef stream) noexcept {
+    if (!birth_.may_clean_up()) return;
+    const auto address = reinterpret_cast<Address>(pointer);
+    const BlockTable::Block block = state_->blocks.remove(address);
+    if (block.bytes != 0 && !block.special) [[likely]] {
+      const StreamKey key = quick_key(stream);
+      if (Lane* lane = state_->lanes.guess(key)) [[likely]] {
+        if (give(*lane, key, stream, address, block.bytes)) return;
+      }
+    }
+    free_slowly(address, block, stream, {});
+  }
+
+  void deallocate_after(void* pointer, StreamRef stream,
+                        std::span<const StreamRef> others) noexcept;
+
+  [[nodiscard]] const PageSource::Traits& traits() const { return state_->traits(); }
+  [[nodiscard]] Statistics statistics() const;
+  [[nodiscard]] std::size_t largest_request();
+  void reset_peaks();
+  void trim(std::size_t keep);
+  void reclaim();
+
+ private:
+  static constexpr std::size_t largest_size = std::size_t{1} << 48U;
+  /// No lane ever has it.
+  static constexpr StreamKey no_key = 1;
+
+  /// The stream's key, unless there is anything unusual about it.
+  StreamKey quick_key(StreamRef stream) const noexcept {
+    CUstream handle = stream.handle();
+    if (handle == nullptr) return no_stream_key();
+    const Driver* cuda = loaded_driver.load(std::memory_order_acquire);
+    if (cuda == nullptr || handle == CU_STREAM_PER_THREAD) return no_key;
+    CUstreamCaptureStatus status{};
+    if (cuda->stream_is_capturing.unchecked(handle, &status) != CUDA_SUCCESS ||
+        status != CU_STREAM_CAPTURE_STATUS_NONE) {
+      return no_key;
+    }
+    const StreamState* state = StreamState::behind(stream);
+    if (state == nullptr) {
+      unsigned long long id = 0;
+      if (handle != CU_STREAM_LEGACY) {
+        const bool known = cuda->stream_get_id.unchecked(handle, &id) == CUDA_SUCCESS;
+        return known ? make_key(KeyKind::raw, id) : no_key;
+      }
+      if (legacy_ == nullptr) return no_key;
+      state = legacy_;
+    }
+    return state->timeline->is_requested() ? no_key : state->key;
+  }
+
+  void* take(Lane& lane, StreamKey key, Request request, std::size_t bytes) {
+    Address address = 0;
+    std::int64_t credit = 0;
+    {
+      const Locked locked{lane.lock};
+      if (lane.key != key) return nullptr;
+      address = lane.take(request.size, request.alignment);
+      if (address == 0) return nullptr;
+      credit = enter(lane, {address}, bytes);
+    }
+    if (credit < 0) [[unlikely]] {
+      state_->ledger.cover(lane);
+    }
+    return reinterpret_cast<void*>(address);
+  }
+
+  /// Makes a block live, under the lane's lock, and returns the lane's credit.
+  std::int64_t enter(Lane& lane, Placement placed, std::size_t bytes) {
+    try {
+      state_->blocks.add(placed.address, {bytes, placed.in_view});
+    } catch (...) {  // Only a small block, for which the host has no memory left.
+      if (!placed.in_view) lane.give({placed.address, placed.address + round_up(bytes, unit)});
+      throw;
+    }
+    lane.thread = thread_serial();
+    return lane.add_credit(-static_cast<std::int64_t>(bytes));
+  }
+
+  bool give(Lane& lane, StreamKey key, StreamRef stream, Address address,
+            std::size_t bytes) noexcept {
+    try {
+      const Locked locked{lane.lock};
+      if (lane.key != key) return false;
+      const bool is_done = lane.give({address, address + round_up(bytes, unit)});
+      lane.thread = thread_serial();
+      lane.add_credit(static_cast<std::int64_t>(bytes));
+      if (is_done) [[likely]] {
+        return true;
+      }
+      ++lane.pins;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+    fence_recent(Lanes::Pinned{&lane}, stream.handle());
+    return true;
+  }
+
+  void* allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t alignment);
+  void free_slowly(Address address, BlockTable::Block block, StreamRef stream,
+                   std::span<const StreamRef> others) noexcept;
+  void free_block(Address address, BlockTable::Block block, StreamRef stream,
+                  std::span<const StreamRef> others);
+  void fence_recent(Lanes::Pinned lane, CUstream stream) noexcept;
+  void require_this_process() const;
+
+  Birth birth_;
+  std::unique_ptr<HeapState> state_;
+  /// Whose default streams raw handles name; -1 for the current device's.
+  int device_;
+  const StreamState* legacy_;
+};
+
+}  // namespace weir::detail

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <weir/pools/commons.hpp>
+
+namespace weir::detail {
+
+/// The free memory of one stream, which it reuses with no fence and no shared lock. Hold `lock` for
+/// every member and function, except where it says otherwise.
+///
+/// A free goes straight to `free` if the stream can be fenced later, through its timeline. Else it
+/// stays in `recent` until it has a fence, as it also does if the CPU can write to the memory.
+struct alignas(128) Lane {
+  static constexpr std::size_t most_recent = 64;
+  static constexpr std::size_t first_quantum = 64_KiB;
+
+  explicit Lane(const Seams* seams) : free{seams} {}
+
+  Address take(std::size_t size, std::size_t alignment) {
+    if (!recent.empty() && ordered) {
+      if (const Address address = reuse_recent(size, alignment)) return address;
+    }
+    return free.take(size, alignment);
+  }
+
+  /// Returns false if `recent` must now be fenced.
+  bool give(Range range) {
+    if (!buffered) {
+      free.insert(range);
+      return true;
+    }
+    recent.push_back(range);
+    recent_bytes += range.size();
+    return recent_bytes <= allowance.bytes() && recent.size() < most_recent;
+  }
+
+  /// Takes in memory that the stream is ordered after.
+  void accept(const Batch& batch);
+  /// A batch of `recent`, as yet with no fence.
+  Batch take_recent();
+
+  /// Adds to `credit` and returns the sum.
+  std::int64_t add_credit(std::int64_t bytes) noexcept {
+    const std::int64_t sum = credit.load(std::memory_order_relaxed) + bytes;
+    credit.store(sum, std::memory_order_relaxed);
+    return sum;
+  }
+
+  SpinLock lock;
+  /// Whether `free` can hold memory with work pending, and whether frees go to `recent`.
+  bool ordered = false;
+  bool buffered = false;
+  /// 0 while the lane serves no stream.
+  StreamKey key = 0;
+  /// The thread that last used it, or 0 if none has since the last sweep.
+  std::uint64_t thread = 0;
+  /// How far the live bytes may rise without a new peak. It may be read with no lock.
+  std::atomic<std::int64_t> credit{0};
+  std::vector<Range> recent;
+  std::size_t recent_bytes = 0;
+  Allowance allowance;
+  FreeSet free;
+
+  /// Without a timeline, these follow all work on the memory in `free`.
+  Fences fences;
+  std::shared_ptr<Timeline> timeline;
+  Context* context = nullptr;
+  /// How much a small request takes from elsewhere. It grows with use.
+  std::size_t quantum = first_quantum;
+  unsigned times_fenced = 0;
+  /// While it has any, it keeps its stream, and what describes that can be read with no lock.
+  int pins = 0;
+  /// The lane made before it. It never changes, so the list is walked with no lock.
+  Lane* older = nullptr;
+
+ private:
+  Address reuse_recent(std::size_t size, std::size_t alignment) noexcept {
+    // Only the newest few: these are unmerged, and just spare a fence when sizes repeat.
+    const std::size_t oldest = minus_or_zero(recent.size(), 4);
+    for (std::size_t index = recent.size(); index-- > oldest;) {
+      const Range range = recent[index];
+      if (range.size() != size || (range.start & (alignment - 1)) != 0) continue;
+      recent[index] = recent.back();
+      recent.pop_back();
+      recent_bytes -= size;
+      return range.start;
+    }
+    return 0;
+  }
+};
+
+}  // namespace weir::detail

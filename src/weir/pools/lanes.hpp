@@ -1,0 +1,100 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include <weir/pools/lane.hpp>
+#include <weir/pools/page_source.hpp>
+#include <weir/runtime/stream_use.hpp>
+
+namespace weir::detail {
+
+/// A heap's lanes: finds them, moves memory out of them, and retires those of streams that have
+/// gone. A lane's memory is never freed before the heap's, so a stale pointer to one is safe to
+/// lock. Thread-safe; its own lock comes before a lane's, and no thread holds two lanes.
+class Lanes {
+ public:
+  struct Unpin {
+    void operator()(Lane* lane) const noexcept;
+  };
+  using Pinned = std::unique_ptr<Lane, Unpin>;
+
+  Lanes(const PageSource& source, const Seams* seams, Commons& commons, Allowance::Pool& unfenced);
+
+  /// The lane that probably has `key`; check that under its lock. Null if none is known.
+  [[nodiscard]] Lane* guess(StreamKey key) const noexcept {
+    for (std::size_t way = 0; way < ways; ++way) {
+      const Slot& slot = slots_[first_slot(key) + way];
+      if (slot.key.load(std::memory_order_relaxed) == key) {
+        return slot.lane.load(std::memory_order_acquire);
+      }
+    }
+    return nullptr;
+  }
+
+  /// The stream's lane, made if need be. Throws NotSupported if its device cannot use this memory.
+  Pinned pin(const StreamUse& stream);
+  /// Fences the lane's recent frees, for a call that names its stream.
+  void fence_recent(Lane& lane, CUstream stream);
+
+  /// Moves a range that fits from another lane to the commons. Returns false if none has one.
+  bool yield_piece(const Lane& taker, std::size_t size, std::size_t most);
+  /// Moves all that can be fenced to the commons, from every lane but `except`.
+  void yield_all(const Lane* except);
+  /// Retires every lane that no call is using. What cannot be fenced waits for reclaim().
+  void retire_all();
+
+  /// Lane::older leads from it to every other lane there has been, in use or not.
+  [[nodiscard]] Lane* newest() const noexcept { return newest_.load(std::memory_order_acquire); }
+  /// The one after `lane`, going round. Searches start there, so they do not all queue at one lane.
+  [[nodiscard]] Lane* after(const Lane& lane) const noexcept {
+    return lane.older != nullptr ? lane.older : newest();
+  }
+
+ private:
+  static constexpr std::size_t ways = 4;
+  static constexpr unsigned set_bits = 8;
+  static constexpr std::size_t first_sweep = 128;
+
+  struct Slot {
+    std::atomic<StreamKey> key{0};
+    std::atomic<Lane*> lane{nullptr};
+  };
+  /// Memory on its way out of a lane. The fence is requested once no lock is held.
+  struct Parcel {
+    Batch batch;
+    std::shared_ptr<Timeline> timeline;
+    bool from_this_thread = false;
+  };
+
+  static std::size_t first_slot(StreamKey key) noexcept {
+    return (key * 0x9e3779b97f4a7c15U >> (64 - set_bits)) * ways;
+  }
+  Pinned pin_known(StreamKey key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void remember(StreamKey key, Lane* lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void sweep(bool everything);
+
+  static Parcel wrap_free(const Lane& lane, Ranges ranges);
+  static Parcel wrap_recent(Lane& lane);
+  void send(Parcel parcel);
+
+  const PageSource& source_;
+  const Seams* seams_;
+  Commons& commons_;
+  Allowance::Pool& unfenced_;
+  std::size_t most_unfenced_;
+  std::atomic<Lane*> newest_{nullptr};
+  std::array<Slot, ways << set_bits> slots_;
+
+  alignas(128) mutable SpinLock lock_;
+  std::vector<std::unique_ptr<Lane>> lanes_ ABSL_GUARDED_BY(lock_);
+  std::vector<Lane*> spare_ ABSL_GUARDED_BY(lock_);
+  absl::flat_hash_map<StreamKey, Lane*> by_key_ ABSL_GUARDED_BY(lock_);
+  std::size_t next_sweep_ ABSL_GUARDED_BY(lock_) = first_sweep;
+  std::size_t next_way_ ABSL_GUARDED_BY(lock_) = 0;
+};
+
+}  // namespace weir::detail

@@ -1,0 +1,224 @@
+#include <weir/pools/placer.hpp>
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+#include <bit>
+
+#include <weir/runtime/error.hpp>
+
+namespace weir::detail {
+namespace {
+
+/// A page costs the same to map whatever its size, so pages grow with the heap.
+constexpr std::size_t pages_per_heap = 256;
+constexpr std::size_t largest_page = 32_MiB;
+constexpr std::size_t always_large = 16_MiB;
+/// To spare a view, the heap may hold this fraction more than was ever live.
+constexpr std::size_t settle_share = 100;
+
+std::size_t page_size(const HeapState& heap, std::size_t growth) {
+  const std::size_t share = std::bit_floor((heap.backing.held() + growth) / pages_per_heap);
+  return std::max(heap.backing.granularity(), std::min(share, largest_page));
+}
+
+/// At least `bytes`: whole pages if there is room for that, and else no more than it must be.
+std::size_t rounded_growth(const HeapState& heap, std::size_t bytes, bool frugal) {
+  const std::size_t least = round_up(bytes, heap.backing.granularity());
+  if (frugal) return least;
+  return std::max(least, std::min(round_up(bytes, page_size(heap, bytes)), heap.backing.room()));
+}
+
+Range add_pages(HeapState& heap, std::size_t bytes, const ReservationPtr& plot = nullptr) {
+  const std::size_t each = heap.stitches() ? page_size(heap, bytes) : bytes;
+  return heap.pages.add(plot, heap.backing.create(bytes, each));
+}
+
+}  // namespace
+
+bool has_to_spare(const HeapState& heap, std::size_t growth) {
+  return growth <= heap.backing.room() &&
+         growth + heap.traits().capacity / 32 <= heap.backing.source().available();
+}
+
+void grow_commons(HeapState& heap, std::size_t bytes) {
+  const Range fresh = add_pages(heap, rounded_growth(heap, bytes, true));
+  heap.commons.add_clean({&fresh, 1});
+}
+
+Placer::Placer(HeapState& heap, Lane& lane, Request request)
+    : heap_{heap}, lane_{lane}, request_{request}, large_{request.size > always_large} {}
+
+bool Placer::may_stitch() const noexcept {
+  return heap_.stitches() &&
+         (large_ || frugal_ || request_.alignment > heap_.backing.granularity());
+}
+
+bool Placer::may_grow_to_settle(std::size_t growth) const {
+  if (frugal_ || request_.alignment > heap_.backing.granularity()) return false;
+  growth = rounded_growth(heap_, growth, false);
+  const std::size_t demand = std::max(heap_.ledger.demand(), heap_.ledger.live() + request_.size);
+  return heap_.backing.held() + growth <= demand + demand / settle_share &&
+         has_to_spare(heap_, growth);
+}
+
+Placement Placer::fit(const Batch& more) {
+  const Locked locked{lane_.lock};
+  lane_.accept(more);
+  const bool thorough = frugal_ || !is_small();
+  Address address = lane_.free.take(request_.size, request_.alignment);
+  if (address == 0 && thorough) address = lane_.free.take_any(request_.size, request_.alignment);
+  return {address};
+}
+
+Ranges Placer::idle_pages(const Ranges& holes) const {
+  Ranges runs;
+  for (const Range& hole : holes) {
+    const Range run = heap_.pages.whole_pages(hole);
+    if (run.size() != 0) runs.push_back(run);
+  }
+  return runs;
+}
+
+std::size_t Placer::straight_growth() const {
+  if (is_small() || request_.alignment != unit) return request_.size;
+  // If another thread has just freed enough, one page too many does no harm.
+  return std::max(unit,
+                  minus_or_zero(request_.size, heap_.pages.best_tail(lane_.free, request_.size)));
+}
+
+void Placer::cut_out(const Ranges& holes, const Ranges& parts) {
+  Ranges sorted = parts;
+  std::sort(sorted.begin(), sorted.end());  // so that each hole keeps its end until its last part
+  lane_.free.reserve(sorted.size() + 1);
+  for (const Range& part : sorted) lane_.free.cut(containing(holes, part)->end, part);
+}
+
+Placement Placer::stitch() {
+  if (!may_stitch()) return {};
+  std::size_t straight = 0;
+  {
+    const Locked locked{lane_.lock};
+    if (lane_.free.bytes() < request_.size) return {};
+    const Ranges holes = lane_.free.list(std::min(request_.size, 1_MiB));
+    const Views::Use use = heap_.views.reuse(holes, request_.size, request_.alignment);
+    if (use.address != 0) {
+      cut_out(holes, use.parts);
+      return {use.address, true};
+    }
+    if (total_size(idle_pages(holes)) < request_.size) return {};
+    straight = straight_growth();
+  }
+  return may_grow_to_settle(straight) ? extend() : build_view(0);
+}
+
+Placement Placer::grow() {
+  if (!heap_.stitches()) return add_extent();
+  if (!may_stitch()) return extend();
+  std::size_t straight = 0;
+  std::size_t stitched = 0;
+  {
+    const Locked locked{lane_.lock};
+    straight = straight_growth();
+    const Ranges holes = lane_.free.list(heap_.backing.granularity());
+    stitched = minus_or_zero(request_.size, total_size(idle_pages(holes)));
+  }
+  const bool is_no_larger =
+      request_.alignment <= heap_.backing.granularity() &&
+      rounded_growth(heap_, straight, frugal_) <= rounded_growth(heap_, stitched, frugal_);
+  return is_no_larger || may_grow_to_settle(straight) ? extend() : build_view(unlimited);
+}
+
+Placement Placer::build_view(std::size_t most_growth) {
+  Ranges runs;
+  Ranges parts;
+  {
+    const Locked locked{lane_.lock};
+    const Ranges holes = lane_.free.list(heap_.backing.granularity());
+    runs = idle_pages(holes);
+    if (minus_or_zero(request_.size, total_size(runs)) > most_growth) return {};
+    // The smallest first, which keeps the large holes for blocks that then need no view.
+    std::ranges::stable_sort(runs, {}, &Range::size);
+    parts = prefix(runs, request_.size);
+    cut_out(holes, parts);
+  }
+  absl::Cleanup roll_back = [&] { give_back(parts); };
+  runs = parts;
+  const std::size_t missing = request_.size - total_size(parts);
+  Range fresh;
+  if (missing != 0) {
+    fresh = add_pages(heap_, rounded_growth(heap_, missing, frugal_));
+    runs.push_back({fresh.start, fresh.start + missing});
+  }
+  absl::Cleanup drop_fresh = [&] {
+    if (fresh.size() != 0) heap_.pages.remove(fresh);
+  };
+  runs.back().end = heap_.pages.pages_in(runs.back()).back()->range.end;
+  const Address address = heap_.views.build(std::move(runs), request_.alignment);
+  std::move(drop_fresh).Cancel();
+  std::move(roll_back).Cancel();
+
+  reporting([&] {
+    share_out({fresh.start + missing, fresh.end});
+    heap_.views.evict();
+  });
+  return {address, true};
+}
+
+Placement Placer::extend() {
+  PageMap::Plot plot;
+  std::size_t growth = 0;
+  {
+    const Locked locked{lane_.lock};
+    const std::size_t straight = straight_growth();
+    growth = rounded_growth(heap_, straight, frugal_);
+    if (straight != request_.size) plot = heap_.pages.claim(growth, &lane_.free);
+    // Another thread may have taken the addresses after the tail.
+    if (plot.tail.size() + growth < request_.size || plot.tail.size() >= request_.size) {
+      plot = {};
+      growth = rounded_growth(heap_, request_.size, frugal_);
+    }
+    if (plot.tail.size() != 0) lane_.free.cut(plot.tail.end, plot.tail);
+  }
+  absl::Cleanup roll_back = [&] {
+    if (plot.tail.size() != 0) give_back({&plot.tail, 1});
+  };
+  const Range fresh = add_pages(heap_, growth, plot.addresses);
+  std::move(roll_back).Cancel();
+  const Address address = fresh.start - plot.tail.size();
+  reporting([&] { share_out({address + request_.size, fresh.end}); });
+  return {address};
+}
+
+Placement Placer::add_extent() {
+  const std::size_t least = request_.size + request_.alignment - unit;
+  const Range fresh = add_pages(heap_, rounded_growth(heap_, least, frugal_));
+  const Address address = round_up(fresh.start, request_.alignment);
+  reporting([&] {
+    share_out({fresh.start, address});
+    share_out({address + request_.size, fresh.end});
+  });
+  return {address};
+}
+
+void Placer::give_back(std::span<const Range> ranges) {
+  reporting([&] {
+    const Locked locked{lane_.lock};
+    lane_.free.insert(ranges);
+  });
+}
+
+void Placer::share_out(Range fresh) {
+  if (fresh.size() == 0) return;
+  Range own = fresh;
+  {
+    const Locked locked{lane_.lock};
+    // Streams that need little share one page.
+    if (is_small()) own.end = std::min(own.end, round_up(own.start + 1, lane_.quantum));
+    lane_.free.insert(own);
+  }
+  const Range rest{own.end, fresh.end};
+  if (rest.size() != 0) heap_.commons.add_clean({&rest, 1});
+}
+
+}  // namespace weir::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <weir/pools/heap_state.hpp>
+
+namespace weir::detail {
+
+/// Makes a block out of one lane's free memory and new pages. Hold the gate and a pin.
+/// If it throws, the lane has its memory back.
+class Placer {
+ public:
+  Placer(HeapState& heap, Lane& lane, Request request);
+
+  /// Whether the request is worth a view. For a smaller one that would cost more than it saves.
+  [[nodiscard]] bool is_large() const noexcept { return large_; }
+  [[nodiscard]] bool is_small() const noexcept { return request_.size < 1_MiB; }
+  /// From now on any request may be stitched, and growth is the least that will do.
+  void be_frugal() noexcept { frugal_ = true; }
+
+  /// Gives the lane `more`, and in the same moment looks for a range that fits.
+  Placement fit(const Batch& more = {});
+  /// Through a view, if the lane has enough idle pages.
+  Placement stitch();
+  /// Throws OutOfMemory.
+  Placement grow();
+
+ private:
+  [[nodiscard]] bool may_stitch() const noexcept;
+  [[nodiscard]] bool may_grow_to_settle(std::size_t growth) const;
+  /// These need the lane's lock.
+  [[nodiscard]] Ranges idle_pages(const Ranges& holes) const;
+  [[nodiscard]] std::size_t straight_growth() const;
+  void cut_out(const Ranges& holes, const Ranges& parts);
+
+  Placement build_view(std::size_t most_growth);
+  Placement extend();
+  Placement add_extent();
+  void give_back(std::span<const Range> ranges);
+  void share_out(Range fresh);
+
+  HeapState& heap_;
+  Lane& lane_;
+  Request request_;
+  bool large_;
+  bool frugal_ = false;
+};
+
+/// Whether growth that the heap could do without would still leave memory for other libraries.
+bool has_to_spare(const HeapState& heap, std::size_t growth);
+
+/// Adds `bytes` of clean memory, rounded up to whole pages.
+void grow_commons(HeapState& heap, std::size_t bytes);
+
+}  // namespace weir::detail

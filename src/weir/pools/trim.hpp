@@ -1,0 +1,21 @@
+#pragma once
+
+#include <weir/pools/heap_state.hpp>
+
+namespace weir::detail {
+
+/// What to do about memory whose fences are not known to be done.
+enum class Patience {
+  poll,    ///< look at those that have been recorded
+  insist,  ///< have the rest recorded too
+  wait,    ///< and wait for them, on the CPU
+};
+
+/// Releases idle pages while more than `keep` bytes would stay held, and returns how many bytes.
+/// Do not hold the gate.
+std::size_t trim(HeapState& heap, std::size_t keep, Patience patience);
+
+/// The largest block that could be made of free memory and growth.
+std::size_t largest_request(HeapState& heap);
+
+}  // namespace weir::detail
