@@ -79,7 +79,8 @@ class WEIR_API Resource {
   [[nodiscard]] std::size_t largest_request() const { return implementation_->largest_request(); }
   void reset_peaks() const { implementation_->reset_peaks(); }
 
-  /// Gives idle memory back to the system, down to `keep` held bytes. Memory under queued work stays.
+  /// Gives idle memory back to the system, down to `keep` held bytes. Memory under queued work
+  /// stays.
   void trim(std::size_t keep = 0) const { implementation_->trim(keep); }
   /// Waits for the whole device, then takes back what was freed but could not be fenced.
   /// The caller promises that no capture is open, on any thread.
@@ -91,6 +92,7 @@ class WEIR_API Resource {
   [[nodiscard]] MemoryResource& implementation() const noexcept { return *implementation_; }
 
  private:
+  friend class Buffer;
   static std::size_t checked(std::size_t alignment);
 
   std::shared_ptr<MemoryResource> implementation_;

@@ -1,0 +1,3 @@
+target_sources(weir_objects PRIVATE
+  buffer.cpp
+)

@@ -1,0 +1,49 @@
+#include <weir/resources/resource.hpp>
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include <weir/runtime/error.hpp>
+#include <weir/runtime/stream_use.hpp>
+
+namespace weir {
+
+MemoryResource::~MemoryResource() = default;
+
+void MemoryResource::deallocate_after(void* pointer, std::size_t bytes, StreamRef stream,
+                                      std::span<const StreamRef> others) noexcept {
+  detail::reporting([&] {
+    const int device = detail::home_device(attributes());
+    detail::Fences fences;
+    for (const StreamRef other : others) {
+      detail::StreamUse{detail::unless_reset(other), device}.add_fences(fences);
+    }
+    const detail::StreamUse use{detail::unless_reset(stream), device};
+    for (const detail::FencePtr& fence : fences) {
+      if (use.can_wait() ? fence->hold_back(use.handle()) : fence->synchronize()) continue;
+      throw Error{
+          absl::StrCat("a block of `", name(),
+                       "` was leaked, as it is also used on a stream that is capturing or "
+                       "belongs to another thread. Free it outside the capture, on that thread")};
+    }
+    deallocate(pointer, bytes, stream);
+  });
+}
+
+Resource::Resource(std::shared_ptr<MemoryResource> implementation)
+    : implementation_{std::move(implementation)} {
+  if (!implementation_) throw InvalidArgument{"a Resource needs an implementation, not null"};
+}
+
+std::size_t Resource::checked(std::size_t alignment) {
+  if (!std::has_single_bit(alignment)) {
+    throw InvalidArgument{absl::StrCat("an alignment must be a power of two, and ", alignment,
+                                       " is not. Leave it out for ", default_alignment)};
+  }
+  return std::max(alignment, default_alignment);
+}
+
+}  // namespace weir
