@@ -47,6 +47,43 @@
   X(event_synchronize, cuEventSynchronize, 2000)                     \
   X(event_elapsed_time, cuEventElapsedTime, 2000)                    \
   X(pointer_get_attributes, cuPointerGetAttributes, 7000)            \
+  X(mem_alloc, cuMemAlloc, 3020)                                     \
+  X(mem_free, cuMemFree, 3020)                                       \
+  X(mem_host_alloc, cuMemHostAlloc, 2020)                            \
+  X(mem_free_host, cuMemFreeHost, 2000)                              \
+  X(mem_host_register, cuMemHostRegister, 6050)                      \
+  X(mem_host_unregister, cuMemHostUnregister, 4000)                  \
+  X(mem_prefetch_async, cuMemPrefetchAsync, 12020)                   \
+  X(mem_advise, cuMemAdvise, 12020)                                  \
+  X(memcpy_async, cuMemcpyAsync, 4000)                               \
+  X(memset_d8_async, cuMemsetD8Async, 3020)                          \
+  X(memset_d16_async, cuMemsetD16Async, 3020)                        \
+  X(memset_d32_async, cuMemsetD32Async, 3020)                        \
+  X(launch_host_func, cuLaunchHostFunc, 10000)                       \
+  X(ctx_enable_peer_access, cuCtxEnablePeerAccess, 4000)             \
+  X(pool_create, cuMemPoolCreate, 11020)                             \
+  X(pool_destroy, cuMemPoolDestroy, 11020)                           \
+  X(pool_get_attribute, cuMemPoolGetAttribute, 11020)                \
+  X(pool_set_attribute, cuMemPoolSetAttribute, 11020)                \
+  X(pool_get_access, cuMemPoolGetAccess, 11020)                      \
+  X(pool_set_access, cuMemPoolSetAccess, 11020)                      \
+  X(pool_trim_to, cuMemPoolTrimTo, 11020)                            \
+  X(mem_alloc_async, cuMemAllocAsync, 11020)                         \
+  X(mem_alloc_from_pool_async, cuMemAllocFromPoolAsync, 11020)       \
+  X(mem_free_async, cuMemFreeAsync, 11020)                           \
+  X(stream_begin_capture, cuStreamBeginCapture, 10010)               \
+  X(stream_end_capture, cuStreamEndCapture, 10000)                   \
+  X(graph_destroy, cuGraphDestroy, 10000)                            \
+  X(graph_get_nodes, cuGraphGetNodes, 10000)                         \
+  X(graph_get_edges, cuGraphGetEdges, 10000)                         \
+  X(graph_node_get_type, cuGraphNodeGetType, 10000)                  \
+  X(graph_node_get_dependencies, cuGraphNodeGetDependencies, 10000)  \
+  X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)           \
+  X(graph_launch, cuGraphLaunch, 10000)                              \
+  X(graph_exec_destroy, cuGraphExecDestroy, 10000)                   \
+  X(graph_mem_get_attribute, cuDeviceGetGraphMemAttribute, 11040)    \
+  X(graph_mem_set_attribute, cuDeviceSetGraphMemAttribute, 11040)    \
+  X(graph_mem_trim, cuDeviceGraphMemTrim, 11040)                     \
   X(mem_get_info, cuMemGetInfo, 3020)                                \
   X(mem_get_granularity, cuMemGetAllocationGranularity, 10020)       \
   X(mem_address_reserve, cuMemAddressReserve, 10020)                 \
