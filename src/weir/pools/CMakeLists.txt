@@ -13,6 +13,7 @@ target_sources(weir_objects PRIVATE
   page_map.cpp
   placer.cpp
   refill.cpp
+  scraps.cpp
   trim.cpp
   views.cpp
   virtual_pages.cpp

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include <weir/pools/graveyard.hpp>
@@ -172,6 +173,17 @@ void Heap::trim(std::size_t keep) {
   detail::trim(*state_, keep, Patience::insist);
   state_->backing.retry_cleanup();
   sweep_graveyard();
+}
+
+void Heap::change_access(const std::function<void(PageSource&, std::span<const Range>)>& change) {
+  require_this_process();
+  const std::unique_lock gate{state_->gate};
+  Ranges mapped;
+  for (const MappingPtr& page : state_->pages.pages_in({0, unlimited}))
+    mapped.push_back(page->range);
+  for (const MappingPtr& page : state_->views.mappings()) mapped.push_back(page->range);
+  change(state_->backing.source(), mapped);
+  state_->lanes.retire_all();
 }
 
 void Heap::reclaim() {

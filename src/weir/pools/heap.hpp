@@ -1,6 +1,6 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -50,6 +50,9 @@ class Heap {
   void reset_peaks();
   void trim(std::size_t keep);
   void reclaim();
+  /// Calls `change` with the source and every mapped page while nothing else maps or unmaps any.
+  /// Each stream's device is then checked anew.
+  void change_access(const std::function<void(PageSource&, std::span<const Range>)>& change);
 
  private:
   static constexpr std::size_t largest_size = std::size_t{1} << 48U;

@@ -114,13 +114,21 @@ std::vector<MappingPtr> PageMap::remove(Range range) {
   return mappings;
 }
 
-Range PageMap::whole_pages(Range range) const {
+Range PageMap::page_at(Address address) const {
   const Locked locked{lock_};
-  const Range first = pages_.upper_bound(range.start)->second->range;
-  const Range last = pages_.lower_bound(range.end)->second->range;
-  const Address start = first.start == range.start ? first.start : first.end;
-  const Address end = last.end == range.end ? last.end : last.start;
-  return start < end ? Range{start, end} : Range{};
+  return pages_.upper_bound(address)->second->range;
+}
+
+Range PageMap::inner_bounds(Range range) const {
+  const Range first = page_at(range.start);
+  const Range last = page_at(range.end - 1);
+  return {first.start == range.start ? first.start : first.end,
+          last.end == range.end ? last.end : last.start};
+}
+
+Range PageMap::whole_pages(Range range) const {
+  const Range bounds = inner_bounds(range);
+  return bounds.start < bounds.end ? bounds : Range{};
 }
 
 std::vector<MappingPtr> PageMap::pages_in(Range range) const {

@@ -33,6 +33,9 @@ class PageMap {
   /// Forgets the pages that make up `range`. They go with the last of their mappings.
   std::vector<MappingPtr> remove(Range range);
 
+  [[nodiscard]] Range page_at(Address address) const;
+  /// The first and the last page boundary in `range`. They cross if it has none.
+  [[nodiscard]] Range inner_bounds(Range range) const;
   /// The whole pages inside `range`, as one range; it may be empty.
   [[nodiscard]] Range whole_pages(Range range) const;
   /// The pages that touch `range`.

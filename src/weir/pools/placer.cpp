@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
+#include <weir/pools/scraps.hpp>
 #include <weir/runtime/error.hpp>
 
 namespace weir::detail {
@@ -71,13 +73,8 @@ Placement Placer::fit(const Batch& more) {
   return {address};
 }
 
-Ranges Placer::idle_pages(const Ranges& holes) const {
-  Ranges runs;
-  for (const Range& hole : holes) {
-    const Range run = heap_.pages.whole_pages(hole);
-    if (run.size() != 0) runs.push_back(run);
-  }
-  return runs;
+Ranges Placer::holes() const {
+  return lane_.free.list(std::min(request_.size, Scraps::least_hole));
 }
 
 std::size_t Placer::straight_growth() const {
@@ -100,13 +97,13 @@ Placement Placer::stitch() {
   {
     const Locked locked{lane_.lock};
     if (lane_.free.bytes() < request_.size) return {};
-    const Ranges holes = lane_.free.list(std::min(request_.size, 1_MiB));
-    const Views::Use use = heap_.views.reuse(holes, request_.size, request_.alignment);
+    const Ranges free = holes();
+    const Views::Use use = heap_.views.reuse(free, request_.size, request_.alignment);
     if (use.address != 0) {
-      cut_out(holes, use.parts);
+      cut_out(free, use.parts);
       return {use.address, true};
     }
-    if (total_size(idle_pages(holes)) < request_.size) return {};
+    if (Scraps{heap_.pages, free, request_.alignment}.bytes() < request_.size) return {};
     straight = straight_growth();
   }
   return may_grow_to_settle(straight) ? extend() : build_view(0);
@@ -120,46 +117,44 @@ Placement Placer::grow() {
   {
     const Locked locked{lane_.lock};
     straight = straight_growth();
-    const Ranges holes = lane_.free.list(heap_.backing.granularity());
-    stitched = minus_or_zero(request_.size, total_size(idle_pages(holes)));
+    stitched =
+        minus_or_zero(request_.size, Scraps{heap_.pages, holes(), request_.alignment}.bytes());
   }
   const bool is_no_larger =
-      request_.alignment <= heap_.backing.granularity() &&
+      request_.alignment <= heap_.backing.granularity() && stitched != 0 &&
       rounded_growth(heap_, straight, frugal_) <= rounded_growth(heap_, stitched, frugal_);
   return is_no_larger || may_grow_to_settle(straight) ? extend() : build_view(unlimited);
 }
 
 Placement Placer::build_view(std::size_t most_growth) {
-  Ranges runs;
-  Ranges parts;
+  std::optional<Scraps> scraps;
   {
     const Locked locked{lane_.lock};
-    const Ranges holes = lane_.free.list(heap_.backing.granularity());
-    runs = idle_pages(holes);
-    if (minus_or_zero(request_.size, total_size(runs)) > most_growth) return {};
-    // The smallest first, which keeps the large holes for blocks that then need no view.
-    std::ranges::stable_sort(runs, {}, &Range::size);
-    parts = prefix(runs, request_.size);
-    cut_out(holes, parts);
+    const Ranges free = holes();
+    scraps.emplace(heap_.pages, free, request_.alignment);
+    if (minus_or_zero(request_.size, scraps->bytes()) > most_growth) return {};
+    scraps->keep(request_.size);
+    cut_out(free, scraps->in_order());
   }
-  absl::Cleanup roll_back = [&] { give_back(parts); };
-  runs = parts;
-  const std::size_t missing = request_.size - total_size(parts);
+  absl::Cleanup roll_back = [&] { give_back(scraps->in_order()); };
   Range fresh;
-  if (missing != 0) {
+  if (const std::size_t missing = request_.size - scraps->bytes(); missing != 0) {
     fresh = add_pages(heap_, rounded_growth(heap_, missing, frugal_));
-    runs.push_back({fresh.start, fresh.start + missing});
   }
   absl::Cleanup drop_fresh = [&] {
     if (fresh.size() != 0) heap_.pages.remove(fresh);
   };
-  runs.back().end = heap_.pages.pages_in(runs.back()).back()->range.end;
-  const Address address = heap_.views.build(std::move(runs), request_.alignment);
+  const Ranges parts = prefix(scraps->in_order(fresh), request_.size);
+  const Address address = heap_.views.build(parts, request_.alignment);
   std::move(drop_fresh).Cancel();
   std::move(roll_back).Cancel();
 
   reporting([&] {
-    share_out({fresh.start + missing, fresh.end});
+    // Growth was rounded up, so the block may end before the tail does, or before it starts.
+    const std::size_t unused = scraps->bytes() + fresh.size() - request_.size;
+    const std::size_t of_tail = std::min(unused, scraps->tail.size());
+    if (of_tail != 0) give_back(Ranges{{scraps->tail.end - of_tail, scraps->tail.end}});
+    share_out({fresh.end - (unused - of_tail), fresh.end});
     heap_.views.evict();
   });
   return {address, true};

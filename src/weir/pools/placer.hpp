@@ -27,7 +27,7 @@ class Placer {
   [[nodiscard]] bool may_stitch() const noexcept;
   [[nodiscard]] bool may_grow_to_settle(std::size_t growth) const;
   /// These need the lane's lock.
-  [[nodiscard]] Ranges idle_pages(const Ranges& holes) const;
+  [[nodiscard]] Ranges holes() const;
   [[nodiscard]] std::size_t straight_growth() const;
   void cut_out(const Ranges& holes, const Ranges& parts);
 

@@ -2,6 +2,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -29,6 +30,23 @@ inline std::size_t total_size(std::span<const Range> ranges) noexcept {
   std::size_t total = 0;
   for (const Range& range : ranges) total += range.size();
   return total;
+}
+
+/// The first `size` bytes of `runs`.
+inline Ranges prefix(std::span<const Range> runs, std::size_t size) {
+  Ranges parts;
+  for (const Range& run : runs) {
+    if (size == 0) break;
+    parts.push_back({run.start, run.start + std::min(size, run.size())});
+    size -= parts.back().size();
+  }
+  return parts;
+}
+
+/// The one of `sorted` that contains `part`, or null.
+inline const Range* containing(std::span<const Range> sorted, Range part) noexcept {
+  const auto found = std::ranges::lower_bound(sorted, part.end, {}, &Range::end);
+  return found != sorted.end() && found->start <= part.start ? &*found : nullptr;
 }
 
 /// `step` is a power of two in both.

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <vector>
 
+#include <weir/pools/scraps.hpp>
+
 namespace weir::detail {
 namespace {
 
@@ -74,10 +76,9 @@ std::size_t largest_request(HeapState& heap) {
       free.insert(lane->free.list());
       if (lane->timeline) free.insert(lane->recent);
     }
-    for (const Range& range : free.list()) {
-      largest = std::max(largest, range.size());
-      idle += heap.pages.whole_pages(range).size();
-    }
+    for (const Range& range : free.list()) largest = std::max(largest, range.size());
+    const Scraps scraps{heap.pages, free.list(Scraps::least_hole), unit};
+    idle = heap.stitches() ? scraps.bytes() : total_size(scraps.whole);
     tail = heap.pages.best_tail(free, 0);
   }
   const std::size_t available = heap.backing.source().available();

@@ -36,21 +36,6 @@ std::size_t bytes_before(std::span<const Range> runs, std::span<const Range> sor
 
 }  // namespace
 
-Ranges prefix(std::span<const Range> runs, std::size_t size) {
-  Ranges parts;
-  for (const Range& run : runs) {
-    if (size == 0) break;
-    parts.push_back({run.start, run.start + std::min(size, run.size())});
-    size -= parts.back().size();
-  }
-  return parts;
-}
-
-const Range* containing(std::span<const Range> sorted, Range part) noexcept {
-  const auto found = std::ranges::lower_bound(sorted, part.end, {}, &Range::end);
-  return found != sorted.end() && found->start <= part.start ? &*found : nullptr;
-}
-
 Views::Use Views::reuse(std::span<const Range> free, std::size_t size, std::size_t alignment) {
   const Locked locked{lock_};
   // The oldest that fits: a view built since can then never change what a repeating job picks.
@@ -69,21 +54,23 @@ Address Views::build(Ranges runs, std::size_t alignment) {
   for (const Range& run : runs) {
     for (const MappingPtr& home : pages_.pages_in(run)) pages.push_back(home->page);
   }
+  const std::size_t offset = runs.front().start - pages_.page_at(runs.front().start).start;
+  runs.back().end = pages_.page_at(runs.back().end - 1).end;
   List made(1);
   View& view = made.front();
   view.bytes = total_size(runs);
   view.runs = std::move(runs);
-  const ReservationPtr reservation = backing_.reserve(view.bytes, alignment);
-  view.address = reservation->start;
+  const ReservationPtr reservation = backing_.reserve(offset + view.bytes, alignment);
+  view.address = reservation->start + offset;
   blocks_.cover({view.address, view.address});
-  view.mappings = backing_.map(reservation, view.address, pages);
+  view.mappings = backing_.map(reservation, reservation->start, pages);
 
   const Locked locked{lock_};
   by_address_.emplace(view.address, made.begin());
   views_.splice(views_.end(), made);
   mapped_pages_ += pages.size();
   ++built_;
-  return reservation->start;
+  return reservation->start + offset;
 }
 
 Ranges Views::parts(Address address, std::size_t size) const {

@@ -27,7 +27,7 @@ class Views {
 
   /// An idle view whose first `size` bytes all lie in `free`, which is sorted. No driver call.
   Use reuse(std::span<const Range> free, std::size_t size, std::size_t alignment);
-  /// Maps `runs` of whole pages as a view that is in use.
+  /// Maps `runs` as a view that is in use. They meet at page boundaries.
   Address build(Ranges runs, std::size_t alignment);
 
   /// Empty if no view starts at `address`.
@@ -72,10 +72,5 @@ class Views {
   std::size_t mapped_pages_ ABSL_GUARDED_BY(lock_) = 0;
   std::uint64_t clock_ ABSL_GUARDED_BY(lock_) = 0;
 };
-
-/// The first `size` bytes of `runs`.
-Ranges prefix(std::span<const Range> runs, std::size_t size);
-/// The one of `sorted` that contains `part`, or null.
-const Range* containing(std::span<const Range> sorted, Range part) noexcept;
 
 }  // namespace weir::detail
