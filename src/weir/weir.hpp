@@ -1,6 +1,7 @@
 #pragma once
 
 #include <weir/buffers/buffer.hpp>
+#include <weir/resources/adaptors.hpp>
 #include <weir/resources/device_resource.hpp>
 #include <weir/resources/host_resource.hpp>
 #include <weir/resources/resource.hpp>

@@ -1,0 +1,82 @@
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include <weir/resources/adaptors.hpp>
+#include <weir/resources/tracking_adaptor.hpp>
+#include <weir/runtime/error.hpp>
+#include <weir/runtime/report.hpp>
+
+namespace weir {
+namespace {
+
+using detail::format_bytes;
+
+class CountingAdaptor final : public detail::TrackingAdaptor {
+ public:
+  CountingAdaptor(const Resource& upstream, std::size_t limit)
+      : TrackingAdaptor{upstream}, limit_{limit} {}
+
+  [[nodiscard]] Statistics statistics() const override {
+    Statistics result = TrackingAdaptor::statistics();
+    result.live_bytes = live_;
+    result.peak_live_bytes = std::max(result.live_bytes, peak_.load());
+    result.limit = std::min(result.limit, limit_);
+    return result;
+  }
+  [[nodiscard]] std::size_t largest_request() override {
+    return std::min(TrackingAdaptor::largest_request(), limit_ - claimed_);
+  }
+  void reset_peaks() override {
+    TrackingAdaptor::reset_peaks();
+    peak_ = 0;
+    raise_peak(live_);
+  }
+
+ private:
+  void on_request(std::size_t bytes) override {
+    if (limit_ == unlimited) return;
+    for (std::size_t claimed = claimed_;;) {
+      if (bytes > limit_ - claimed) {
+        throw OutOfMemory{absl::StrCat("out of memory: ", format_bytes(bytes), " more would pass ",
+                                       "the limit of ", format_bytes(limit_), " on `", name(),
+                                       "`, where ", format_bytes(claimed),
+                                       " are live. Free something, or raise the adaptor's limit")};
+      }
+      if (claimed_.compare_exchange_weak(claimed, claimed + bytes)) return;
+    }
+  }
+  void on_allocated(void* /*pointer*/, std::size_t bytes, StreamRef /*stream*/) noexcept override {
+    raise_peak(live_ += bytes);
+  }
+  void on_failed(std::size_t bytes, StreamRef /*stream*/) noexcept override { unclaim(bytes); }
+  void on_free(void* /*pointer*/, std::size_t bytes, StreamRef /*stream*/) noexcept override {
+    live_ -= bytes;
+    unclaim(bytes);
+  }
+
+  void unclaim(std::size_t bytes) noexcept {
+    if (limit_ != unlimited) claimed_ -= bytes;
+  }
+  void raise_peak(std::size_t live) noexcept {
+    for (std::size_t peak = peak_; peak < live && !peak_.compare_exchange_weak(peak, live);) {
+    }
+  }
+
+  std::size_t limit_;
+  /// With the requests under way, which may yet fail and so must stay out of the peak.
+  std::atomic<std::size_t> claimed_{0};
+  std::atomic<std::size_t> live_{0};
+  std::atomic<std::size_t> peak_{0};
+};
+
+}  // namespace
+
+StatisticsAdaptor::StatisticsAdaptor(const Resource& upstream)
+    : Resource{std::make_shared<CountingAdaptor>(upstream, unlimited)} {}
+
+LimitAdaptor::LimitAdaptor(const Resource& upstream, std::size_t limit)
+    : Resource{std::make_shared<CountingAdaptor>(upstream, limit)} {}
+
+}  // namespace weir
