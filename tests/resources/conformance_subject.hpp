@@ -1,0 +1,50 @@
+// What the conformance suite needs to know about a resource.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <weir/resources/resource.hpp>
+
+namespace weir::test {
+
+/// Each scenario applies to the resources whose traits fit.
+enum Trait : unsigned {
+  needs_driver = 1U << 0,
+  host_accessible = 1U << 1,
+  /// The GPU cannot address it, so streams work on it through host functions.
+  pageable = 1U << 2,
+  /// The heap itself: exact held bytes, every alignment, and a free by pointer alone.
+  is_heap = 1U << 3,
+  stitches = 1U << 4,
+  /// It serves up to a limit that is a multiple of 2 MiB, and no more.
+  takes_limit = 1U << 5,
+  /// It keeps live bytes and their peak, as they were requested.
+  counts_live = 1U << 6,
+  reports_bad_frees = 1U << 7,
+  /// A free acts like cudaFree: it waits on the host, and no capture may be open.
+  free_may_wait = 1U << 8,
+  /// A thread must wait for its default stream before it exits.
+  driver_pool = 1U << 9,
+
+  /// What every heap has.
+  heap_traits = is_heap | takes_limit | counts_live | reports_bad_frees,
+};
+
+struct Subject {
+  std::string name;
+  /// On GPU 0. The limit is `unlimited` unless the resource takes one.
+  std::function<Resource(std::size_t limit)> make;
+  unsigned traits = 0;
+
+  [[nodiscard]] bool has(unsigned all) const { return (traits & all) == all; }
+};
+
+/// A resource that make_resource() knows.
+Subject by_spec(const std::string& spec, unsigned traits);
+/// The table of conformance.hpp.
+const std::vector<Subject>& subjects();
+
+}  // namespace weir::test
