@@ -10,3 +10,6 @@ set_tests_properties(Conformance.HostWithNoDriver PROPERTIES
   ENVIRONMENT ${WEIR_NO_DRIVER_ENVIRONMENT}
   FAIL_REGULAR_EXPRESSION "SKIPPED;Running 0 tests"
   TIMEOUT 300)
+
+weir_add_test(kinds_test SOURCES kinds_test.cpp kinds_machine_test.cpp
+  LIBRARIES weir_test_harness weir ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})

@@ -1,3 +1,4 @@
 target_sources(weir_objects PRIVATE
   buffer.cpp
+  growable_buffer.cpp
 )

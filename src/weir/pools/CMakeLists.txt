@@ -1,7 +1,11 @@
 target_sources(weir_objects PRIVATE
+  access.cpp
   backing.cpp
+  backlog.cpp
   block_table.cpp
   commons.cpp
+  driver_pool.cpp
+  extents.cpp
   free_set.cpp
   graveyard.cpp
   heap.cpp

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 
+#include <weir/pools/memory_options.hpp>
 #include <weir/pools/range.hpp>
 #include <weir/runtime/attributes.hpp>
+#include <weir/runtime/error.hpp>
 
 namespace weir::detail {
 
@@ -46,6 +49,10 @@ class PageSource {
   [[nodiscard]] virtual std::size_t available() const = 0;
   /// Throws NotSupported if work on `device` could not use this memory.
   virtual void check_user(int /*device*/) const {}
+  /// Applies to `mapped` and to all later pages. Nothing may be mapped or unmapped meanwhile.
+  virtual void set_access(Peer /*peer*/, std::span<const Range> /*mapped*/) {
+    throw NotSupported{"every GPU has access to `" + traits_.name + "` memory; that cannot change"};
+  }
 
   virtual PageHandle create(std::size_t bytes) = 0;
   virtual void release(PageHandle page, std::size_t bytes) = 0;

@@ -1,30 +1,124 @@
 #include <weir/pools/virtual_pages.hpp>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
+#include <bit>
+
+#include <weir/pools/linux_memory.hpp>
 #include <weir/runtime/capabilities.hpp>
-#include <weir/runtime/error.hpp>
 
 namespace weir::detail {
 
-VirtualPages::VirtualPages(Device device) : device_{device} {
-  require(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
-          "virtual memory management", "device,stitch=false");
+VirtualPages::VirtualPages(Device device, std::optional<int> node,
+                           const VirtualMemoryOptions& options, std::span<const Peer> peers)
+    : device_{device}, hint_{options.address_hint} {
+  traits_.name = node ? "host-numa" : "device";
+  traits_.attributes = attributes_of(node ? MemoryKind::pinned : MemoryKind::device, device,
+                                     node.value_or(any_numa_node));
+  traits_.capacity = node ? physical_memory() : device.total_memory();
   properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, device.ordinal()};
-  traits_.name = "device";
-  traits_.attributes = {
-      .kind = MemoryKind::device, .device = device.ordinal(), .device_accessible = true};
-  traits_.capacity = device.total_memory();
-  driver().mem_get_granularity(&traits_.granularity, &properties_,
-                               CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+  properties_.location = node ? location_of_node(*node) : location_of(device);
+  properties_.requestedHandleTypes = describe(options.handle_type);
+  properties_.allocFlags.gpuDirectRDMACapable = options.rdma ? 1 : 0;
+  require_support(device);
+  require_options(options);
+  choose_granularity(options.granularity);
+  if (options.address_hint % traits_.granularity != 0) {
+    throw InvalidArgument{absl::StrCat("the address hint 0x", absl::Hex{options.address_hint},
+                                       " must be a multiple of the granularity, ",
+                                       format_bytes(traits_.granularity))};
+  }
+  // No attribute tells whether a node exists, or whether this process may use a fabric.
+  if (node || options.handle_type == HandleType::fabric) {
+    CUmemGenericAllocationHandle page = 0;
+    const auto& call = driver().mem_create;
+    check(call.name, call.unchecked(&page, traits_.granularity, &properties_, 0U));
+    if (driver().mem_release.unchecked(page) != CUDA_SUCCESS) driver().mem_release(page);
+  }
+  access_.set({device});
+  for (const Peer& peer : peers) set_access(peer, {});
+}
+
+void VirtualPages::require_support(Device device) const {
+  require(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+          "virtual memory management", is_on_host() ? "pinned" : "device,stitch=false");
+  if (properties_.location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA) {
+    require(device, CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+            "virtual memory on host NUMA nodes", "pinned");
+  } else if (is_on_host()) {
+    require(device, CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+            "virtual memory on the host", "pinned");
+  }
+}
+
+void VirtualPages::require_options(const VirtualMemoryOptions& options) const {
+  const std::string plain = traits_.name + ",handle-type=none";
+  if (options.handle_type == HandleType::file_descriptor) {
+    require(device_, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+            "export by file descriptor", plain.c_str());
+  } else if (options.handle_type == HandleType::fabric) {
+    require(device_, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, "export by fabric handle",
+            plain.c_str());
+  }
+  if (!options.rdma) return;
+  if (is_on_host()) {
+    throw InvalidArgument{"`rdma` is only for a GPU's memory. Leave it out for host memory"};
+  }
+  require(device_, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+          "GPUDirect RDMA on virtual memory", "device,stitch=false");
+}
+
+void VirtualPages::choose_granularity(std::size_t wanted) {
+  const auto& call = driver().mem_get_granularity;
+  check(call.name, call.unchecked(&traits_.granularity, &properties_,
+                                  wanted == 0 ? CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
+                                              : CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+  if (wanted == 0) return;
+  if (!std::has_single_bit(wanted) || wanted < traits_.granularity || wanted > 1_GiB) {
+    throw InvalidArgument{absl::StrCat("a granularity must be a power of two from ",
+                                       format_bytes(traits_.granularity), " to 1 GiB, and ", wanted,
+                                       " bytes is not")};
+  }
+  traits_.granularity = wanted;
+}
+
+void VirtualPages::check(const char* call, CUresult result) const {
+  check_creation(call, result, properties_.location, properties_.requestedHandleTypes,
+                 is_on_host() ? "pinned" : "device,stitch=false");
+}
+
+std::size_t VirtualPages::available() const {
+  return is_on_host() ? available_memory() : device_.free_memory();
 }
 
 void VirtualPages::check_user(int device) const {
-  if (device == device_.ordinal()) return;
-  throw NotSupported{absl::StrCat("the stream is on GPU ", device,
-                                  ", which has no access to this memory of GPU ",
-                                  device_.ordinal())};
+  if (access_.allows(device)) return;
+  require_support(Device{device});
+  check_peer({Device{device}}, traits_.attributes);
+  refuse_user(device, traits_.name, device_.ordinal());
+}
+
+void VirtualPages::set_access(Peer peer, std::span<const Range> mapped) {
+  check_peer(peer, traits_.attributes);
+  const CUmemAccessDesc after = describe(peer);
+  const CUmemAccessDesc before =
+      describe({peer.device, access_.of(peer.device.ordinal()).value_or(Access::none)});
+  if (after.flags == before.flags) return;
+  require_support(peer.device);
+
+  std::size_t changed = 0;
+  absl::Cleanup roll_back = [&] {
+    for (const Range& page : mapped.first(changed)) {
+      reporting([&] { driver().mem_set_access(page.start, page.size(), &before, 1U); });
+    }
+  };
+  for (const Range& page : mapped) {
+    driver().mem_set_access(page.start, page.size(), &after, 1U);
+    ++changed;
+  }
+  std::move(roll_back).Cancel();
+  access_.set(peer);
 }
 
 PageHandle VirtualPages::create(std::size_t bytes) {
@@ -37,7 +131,12 @@ void VirtualPages::release(PageHandle page, std::size_t /*bytes*/) { driver().me
 
 Address VirtualPages::reserve(std::size_t bytes, std::size_t alignment) {
   CUdeviceptr start = 0;
-  driver().mem_address_reserve(&start, bytes, alignment, 0U, 0U);
+  const auto& call = driver().mem_address_reserve;
+  // The driver refuses some hints, where it should ignore them.
+  const Address wanted = hint_.exchange(0);
+  if (wanted == 0 || call.unchecked(&start, bytes, alignment, wanted, 0U) != CUDA_SUCCESS) {
+    call(&start, bytes, alignment, 0U, 0U);
+  }
   return start;
 }
 
@@ -48,8 +147,9 @@ void VirtualPages::map(Range range, PageHandle page) {
 }
 
 void VirtualPages::open(Range range) {
-  const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  driver().mem_set_access(range.start, range.size(), &access, 1U);
+  std::vector<CUmemAccessDesc> grants = access_.grants();
+  if (is_on_host()) grants.push_back({properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+  driver().mem_set_access(range.start, range.size(), grants.data(), grants.size());
 }
 
 void VirtualPages::unmap(Range range) { driver().mem_unmap(range.start, range.size()); }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
+#include <weir/pools/memory_options.hpp>
 #include <weir/resources/resource.hpp>
 #include <weir/runtime/device.hpp>
 
@@ -15,10 +17,17 @@ class WEIR_API DeviceResource : public Resource {
     std::size_t limit = unlimited;
     /// Mapped at once, so that early requests need not grow the heap.
     std::size_t initial_size = 0;
+    /// If not, it uses cuMemAlloc and no virtual memory, as cudaIpcGetMemHandle needs.
+    bool stitch = true;
+    VirtualMemoryOptions pages;
+    std::vector<Peer> peers;
   };
 
   explicit DeviceResource(Device device) : DeviceResource{device, Options{}} {}
   DeviceResource(Device device, const Options& options);
+
+  /// Covers live blocks and later ones. Before lowering it, wait for that GPU's work on them.
+  void set_access(Device peer, Access access) const;
 };
 
 }  // namespace weir

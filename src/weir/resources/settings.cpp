@@ -99,6 +99,28 @@ std::optional<int> Settings::number(const std::string& key) {
   return number;
 }
 
+std::vector<int> Settings::numbers(const std::string& key) {
+  const std::optional<std::string> value = text(key);
+  if (!value) return {};
+  std::vector<int> numbers;
+  for (const absl::string_view part : absl::StrSplit(*value, '+')) {
+    if (!absl::SimpleAtoi(part, &numbers.emplace_back()) || numbers.back() < 0) {
+      refuse(key, *value, "write whole numbers with + between them, as in 1+2");
+    }
+  }
+  return numbers;
+}
+
+std::optional<std::uintptr_t> Settings::address(const std::string& key) {
+  const std::optional<std::string> value = text(key);
+  if (!value) return {};
+  std::uintptr_t address = 0;
+  if (!absl::SimpleHexAtoi(*value, &address)) {
+    refuse(key, *value, "write an address in hexadecimal, as in 0x7000000000");
+  }
+  return address;
+}
+
 std::optional<std::size_t> Settings::size(const std::string& key,
                                           const std::function<std::size_t()>& whole) {
   const std::optional<std::string> value = text(key);

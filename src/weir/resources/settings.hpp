@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -25,6 +26,10 @@ class Settings {
                                     const std::vector<std::string>& choices);
   std::optional<bool> flag(const std::string& key);
   std::optional<int> number(const std::string& key);
+  /// As in `1+2`. Empty if the key is missing.
+  std::vector<int> numbers(const std::string& key);
+  /// In hexadecimal.
+  std::optional<std::uintptr_t> address(const std::string& key);
   /// A percentage is of `whole()`.
   std::optional<std::size_t> size(const std::string& key,
                                   const std::function<std::size_t()>& whole);

@@ -16,6 +16,8 @@ target_link_libraries(weir_log PRIVATE LibLZMA::LibLZMA
 add_executable(weir_command main.cpp replay.cpp)
 target_link_libraries(weir_command PRIVATE weir weir_log CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
+target_sources(weir_command PRIVATE info.cpp)
+set_source_files_properties(info.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # CLI11 runs once, and takes a long time to optimise.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0
                                                 COMPILE_DEFINITIONS WEIR_VERSION="${PROJECT_VERSION}")

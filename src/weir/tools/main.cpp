@@ -11,11 +11,19 @@
 
 #include <weir/runtime/error.hpp>
 #include <weir/tools/bad_input.hpp>
+#include <weir/tools/info.hpp>
 #include <weir/tools/replay.hpp>
 
 namespace {
 
 enum Status { success = 0, out_of_memory = 1, bad_input = 2, other_failure = 3 };
+
+void add_info(CLI::App& app) {
+  CLI::App* command =
+      app.add_subcommand("info", "List GPUs, NUMA nodes and the resources that work");
+  const CLI::Option* json = command->add_flag("--json")->description("Print the result as JSON");
+  command->callback([json] { weir::tools::info(json->as<bool>()); });
+}
 
 void add_replay(CLI::App& app, weir::tools::ReplayOptions& options) {
   CLI::App* command = app.add_subcommand("replay", "Run an allocation log through a resource");
@@ -44,6 +52,7 @@ void add_replay(CLI::App& app, weir::tools::ReplayOptions& options) {
 Status run(int argc, char** argv) {
   CLI::App app{"Tools for weir's CUDA memory resources", "weir"};
   app.set_version_flag("--version", "weir " WEIR_VERSION);
+  add_info(app);
   weir::tools::ReplayOptions replay;
   add_replay(app, replay);
   app.require_subcommand(0, 1);

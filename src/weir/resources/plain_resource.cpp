@@ -1,0 +1,16 @@
+#include <weir/resources/plain_resource.hpp>
+
+#include <weir/pools/extents.hpp>
+#include <weir/resources/direct_resource.hpp>
+
+namespace weir {
+
+PlainDeviceResource::PlainDeviceResource(Device device, const std::vector<Peer>& peers)
+    : Resource{std::make_shared<detail::DirectResource>(
+          std::make_shared<detail::DeviceExtents>("device-plain", device, peers))} {}
+
+PlainPinnedResource::PlainPinnedResource(Device device)
+    : Resource{std::make_shared<detail::DirectResource>(
+          std::make_shared<detail::HostAllocExtents>(device))} {}
+
+}  // namespace weir

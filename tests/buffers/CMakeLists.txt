@@ -1,0 +1,2 @@
+weir_add_test(growable_test SOURCES growable_test.cpp
+  LIBRARIES weir_test_harness weir ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
