@@ -1,2 +1,5 @@
 weir_add_test(growable_test SOURCES growable_test.cpp
   LIBRARIES weir_test_harness weir ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
+
+weir_add_test(buffers_test SOURCES buffer_test.cpp LIBRARIES weir_test_harness weir
+              ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})

@@ -1,6 +1,7 @@
 weir_add_test(conformance_test
   SOURCES conformance_capture_test.cpp conformance_contents.cpp conformance_failure_test.cpp
           conformance_fixture.cpp conformance_order_test.cpp conformance_size_test.cpp
+          heap_test.cpp process_test.cpp
   LIBRARIES weir_test_harness weir
   ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
 
@@ -13,3 +14,5 @@ set_tests_properties(Conformance.HostWithNoDriver PROPERTIES
 
 weir_add_test(kinds_test SOURCES kinds_test.cpp kinds_machine_test.cpp
   LIBRARIES weir_test_harness weir ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
+
+weir_add_test(settings_test SOURCES settings_test.cpp LIBRARIES weir_test_harness weir_objects)

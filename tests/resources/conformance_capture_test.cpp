@@ -29,7 +29,8 @@ WEIR_SCENARIO(S33_ACaptureSurvivesUseOfAResource, .without = free_may_wait,
           retire(std::move(small), 2);
           stream.wait();
           EXPECT_GT(memory.largest_request(), 0U);
-          EXPECT_EQ(memory.statistics().live_bytes * has(counts_live), 0U);
+          const Statistics statistics = memory.statistics();
+          EXPECT_TRUE(statistics.live_bytes == 0 || !has(counts_live));
           memory.reset_peaks();
           memory.trim();
         }

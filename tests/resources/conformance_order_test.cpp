@@ -259,10 +259,10 @@ WEIR_SCENARIO(S09_TrimLeavesMemoryUnderQueuedWork, .streams = gpu_streams) {
 std::size_t malloc_bytes() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
 
 void expect_bounded(const Resource& memory, int rounds, const std::function<void()>& round) {
-  for (int count = 0; count < 1000; ++count) round();
+  for (int count = 0; count < rounds / 20; ++count) round();
   const std::size_t host_before = malloc_bytes();
   const std::size_t events_before = is_simulated() ? sim().live().events : 0;
-  for (int count = 1000; count < rounds; ++count) round();
+  for (int count = rounds / 20; count < rounds; ++count) round();
   EXPECT_LE(malloc_bytes(), host_before + 16_MiB);
   EXPECT_LE(memory.statistics().peak_held_bytes, 64_MiB);
   if (is_simulated()) {
@@ -282,11 +282,13 @@ WEIR_SCENARIO(S10_ShortLivedStreamsLeaveLittleBehind, .streams = owned | raw) {
 WEIR_SCENARIO(S10_ShortLivedThreadsLeaveLittleBehind, .streams = per_thread | none) {
   const Resource memory = make();
   const TestStream stream{kind};
-  expect_bounded(memory, has(stitches) ? 100'000 : 2'000, [&] {
-    const std::jthread thread{[&] {
+  // In batches, because a busy machine is slow to wake one thread after another.
+  constexpr int batch = 25;
+  expect_bounded(memory, (has(stitches) ? 100'000 : 2'000) / batch, [&] {
+    on_threads(batch, [&](int) {
       Buffer{memory, 64_KiB, stream}.close();
       if (has(driver_pool)) stream.wait();
-    }};
+    });
   });
 }
 

@@ -8,3 +8,6 @@ target_compile_options(weir_test_harness PRIVATE -O0)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/tests/no_driver/libcuda.so.1 CONTENT "not a library")
 set(WEIR_NO_DRIVER_ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/no_driver
     CACHE INTERNAL "")
+
+weir_add_test(runtime_test SOURCES runtime_test.cpp LIBRARIES weir_test_harness weir
+              ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})

@@ -1,0 +1,164 @@
+// Seeded random operations, beside models that are too simple to be wrong.
+#include <gtest/gtest.h>
+
+#include <map>
+#include <random>
+#include <utility>
+
+#include <weir/pools/block_table.hpp>
+#include <weir/pools/free_set.hpp>
+
+namespace weir::detail {
+namespace {
+
+constexpr Address base = Address{1} << 40U;
+
+/// One flag for each grain of memory.
+class Model final : public Seams {
+ public:
+  static constexpr std::size_t grains = 512;
+
+  Model(std::size_t grain, std::size_t seam_step) : grain_{grain}, seam_step_{seam_step} {}
+
+  [[nodiscard]] bool is_seam(Address address) const noexcept override {
+    return seam_step_ != 0 && (address - base) % seam_step_ == 0;
+  }
+
+  /// False if any of it was already so.
+  bool set(Range range, bool is_free) {
+    for (Address at = range.start; at < range.end; at += grain_) {
+      if (std::exchange(free_.at((at - base) / grain_), is_free) == is_free) return false;
+    }
+    return true;
+  }
+
+  [[nodiscard]] Ranges runs(bool is_free) const {
+    Ranges found;
+    for (std::size_t index = 0; index < grains; ++index) {
+      const Address at = base + index * grain_;
+      if (free_[index] != is_free) continue;
+      if (found.empty() || found.back().end != at || is_seam(at)) found.push_back({at, at});
+      found.back().end += grain_;
+    }
+    return found;
+  }
+
+ private:
+  std::size_t grain_;
+  std::size_t seam_step_;
+  std::array<bool, grains> free_{};
+};
+
+bool has_room(const Ranges& free, std::size_t size, std::size_t alignment) {
+  return std::ranges::any_of(
+      free, [&](Range range) { return round_up(range.start, alignment) + size <= range.end; });
+}
+
+void compare_free_set(unsigned seed, std::size_t grain, std::size_t seam_step) {
+  std::mt19937 random{seed};
+  Model model{grain, seam_step};
+  FreeSet set{seam_step != 0 ? &model : nullptr};
+  const auto part_of = [&](Range range) {
+    const Address start = range.start + random() % (range.size() / grain) * grain;
+    return Range{start, std::min(range.end, start + (1 + random() % 100) * grain)};
+  };
+  for (int step = 0; step < 2000; ++step) {
+    SCOPED_TRACE("seed " + std::to_string(seed) + ", step " + std::to_string(step));
+    const Ranges free = model.runs(true);
+    const Ranges used = model.runs(false);
+    ASSERT_TRUE(set.list() == free);
+    ASSERT_EQ(set.bytes(), total_size(free));
+
+    const std::size_t size = (1 + random() % (128U >> random() % 8)) * grain;
+    const std::size_t alignment = random() % 2 == 0 ? unit : grain << random() % 6;
+    // What take() may miss: a range that fits by less than 1/32 or than the alignment.
+    const std::size_t ample = (size + alignment - unit) * 33 / 32;
+    Range taken;
+    const auto choice = random() % 100;
+    if (choice < 45 && !used.empty()) {
+      const Range range = part_of(used[random() % used.size()]);
+      set.insert(range);
+      ASSERT_TRUE(model.set(range, true));
+    } else if (choice < 80) {
+      const bool thorough = choice < 60;
+      const Address start = thorough ? set.take_any(size, alignment) : set.take(size, alignment);
+      ASSERT_EQ(start % alignment, 0U);
+      if (start != 0) taken = {start, start + size};
+      ASSERT_TRUE(start != 0 ||
+                  !(thorough ? has_room(free, size, alignment) : has_room(free, ample, unit)));
+    } else if (choice < 88) {
+      taken = set.take_piece(size, 2 * size);
+      ASSERT_TRUE(taken.size() == 0 ? !has_room(free, ample, unit)
+                                    : taken.size() >= size && taken.size() <= 2 * size);
+    } else if (choice < 99 && !free.empty()) {
+      const Range whole = free[random() % free.size()];
+      ASSERT_EQ(set.size_before(whole.end), whole.size());
+      ASSERT_EQ(set.list(size).size(), static_cast<std::size_t>(std::ranges::count_if(
+                                           free, [&](Range run) { return run.size() >= size; })));
+      taken = part_of(whole);
+      set.cut(whole.end, taken);
+    } else {
+      ASSERT_TRUE(set.take_all() == free);
+      ASSERT_EQ(set.bytes(), 0U);
+      set.insert(free);
+    }
+    if (taken.size() == 0) continue;
+    ASSERT_NE(containing(free, taken), nullptr);
+    model.set(taken, false);
+  }
+}
+
+TEST(FreeSet, AgreesWithANaiveModel) {
+  unsigned seed = 0;
+  for (const std::size_t grain : {unit, 64_KiB, 1_GiB}) {
+    for (const std::size_t seam_step : {std::size_t{0}, 100 * grain}) {
+      ASSERT_NO_FATAL_FAILURE(compare_free_set(++seed, grain, seam_step));
+    }
+  }
+}
+
+TEST(BlockTable, AgreesWithAMap) {
+  // It lies across the boundary of two segments.
+  constexpr Range space{base - 2_MiB, base + 2_MiB};
+  std::mt19937 random{1};
+  BlockTable table;
+  table.cover(space);
+  std::map<Address, BlockTable::Block> live;
+  for (int step = 0; step < 50'000; ++step) {
+    Address address = space.start + random() % (space.size() / unit) * unit;
+    const auto next = live.lower_bound(address);
+    if (random() % 2 == 0) {
+      const std::size_t bytes =
+          random() % 8 == 0 ? 32_KiB - 1 + random() % 3 : 1 + random() % (128_KiB >> random() % 12);
+      const bool is_clear = (next == live.end() || address + bytes <= next->first) &&
+                            (next == live.begin() ||
+                             std::prev(next)->first + std::prev(next)->second.bytes <= address);
+      if (is_clear) table.add(address, live[address] = {bytes, random() % 2 == 0});
+      continue;
+    }
+    // A live block, a pointer into one, or anything.
+    if (next != live.end() && random() % 2 == 0) address = next->first + random() % 3 * 128;
+    const auto node = live.extract(address);
+    const BlockTable::Block expected = node ? node.mapped() : BlockTable::Block{};
+    const BlockTable::Block found = table.remove(address);
+    ASSERT_EQ(found.bytes, expected.bytes) << "step " << step;
+    ASSERT_EQ(found.special, expected.special) << "step " << step;
+  }
+  EXPECT_GT(live.size(), 50U);
+  for (const Address foreign : {Address{0}, 2 * base, Address{1} << 49U, ~Address{255}}) {
+    EXPECT_EQ(table.remove(foreign).bytes, 0U);
+  }
+}
+
+TEST(BlockTable, ASeamIsOneAddress) {
+  BlockTable table;
+  table.cover({base, base + 1_MiB});
+  table.set_seam(base + 512, true);
+  EXPECT_TRUE(table.is_seam(base + 512));
+  EXPECT_FALSE(table.is_seam(base) || table.is_seam(base + 768));
+  table.set_seam(base + 512, false);
+  EXPECT_FALSE(table.is_seam(base + 512));
+}
+
+}  // namespace
+}  // namespace weir::detail
