@@ -13,14 +13,14 @@
 namespace weir {
 
 Buffer::Buffer(const Resource& resource, std::size_t bytes, StreamRef stream, std::size_t alignment)
-    : size_{bytes}, open_{true}, resource_{resource.implementation_}, stream_{hold(stream)} {
+    : size_{bytes}, open_{true}, resource_{resource.lease()}, stream_{hold(stream)} {
   pointer_ = resource.allocate(bytes, stream_.get(), alignment);
 }
 
 Buffer Buffer::adopt(const Resource& resource, void* pointer, std::size_t bytes, StreamRef stream) {
   Buffer buffer = borrow(pointer, bytes);
   buffer.stream_ = detail::HeldStream{stream, detail::home_device(resource.attributes())};
-  buffer.resource_ = resource.implementation_;
+  buffer.resource_ = resource.lease();
   return buffer;
 }
 

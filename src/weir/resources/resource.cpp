@@ -3,8 +3,8 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <utility>
 
 #include <weir/runtime/error.hpp>
 #include <weir/runtime/stream_use.hpp>
@@ -33,9 +33,26 @@ void MemoryResource::deallocate_after(void* pointer, std::size_t bytes, StreamRe
   });
 }
 
-Resource::Resource(std::shared_ptr<MemoryResource> implementation)
-    : implementation_{std::move(implementation)} {
-  if (!implementation_) throw InvalidArgument{"a Resource needs an implementation, not null"};
+struct Resource::Leases {
+  explicit Leases(const std::shared_ptr<MemoryResource>& implementation) {
+    struct alignas(128) Lease {
+      std::shared_ptr<MemoryResource> owner;
+    };
+    for (auto& lease : by_thread) {
+      lease = {std::make_shared<Lease>(Lease{implementation}), implementation.get()};
+    }
+  }
+
+  std::array<std::shared_ptr<MemoryResource>, 32> by_thread;
+};
+
+Resource::Resource(const std::shared_ptr<MemoryResource>& implementation)
+    : leases_{std::make_shared<Leases>(implementation)}, target_{implementation.get()} {
+  if (!implementation) throw InvalidArgument{"a Resource needs an implementation, not null"};
+}
+
+const std::shared_ptr<MemoryResource>& Resource::lease() const noexcept {
+  return leases_->by_thread[detail::thread_serial() % leases_->by_thread.size()];
 }
 
 std::size_t Resource::checked(std::size_t alignment) {

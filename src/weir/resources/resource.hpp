@@ -43,7 +43,7 @@ class WEIR_API MemoryResource {
 /// A cheap, copyable, thread-safe handle to a source of memory.
 class WEIR_API Resource {
  public:
-  explicit Resource(std::shared_ptr<MemoryResource> implementation);
+  explicit Resource(const std::shared_ptr<MemoryResource>& implementation);
 
   // No moves, so that a Resource is never empty.
   Resource(const Resource&) = default;
@@ -54,7 +54,7 @@ class WEIR_API Resource {
   [[nodiscard]] void* allocate(std::size_t bytes, StreamRef stream,
                                std::size_t alignment = default_alignment) const {
     if (alignment != default_alignment) alignment = checked(alignment);
-    return bytes == 0 ? nullptr : implementation_->allocate(bytes, stream, alignment);
+    return bytes == 0 ? nullptr : target_->allocate(bytes, stream, alignment);
   }
 
   /// Frees after the work queued on `stream` so far. Errors go to the error handler.
@@ -62,40 +62,46 @@ class WEIR_API Resource {
     deallocate(pointer, 0, stream);
   }
   void deallocate(void* pointer, std::size_t bytes, StreamRef stream) const noexcept {
-    if (pointer != nullptr) implementation_->deallocate(pointer, bytes, stream);
+    if (pointer != nullptr) target_->deallocate(pointer, bytes, stream);
   }
   /// Frees after the work queued on `stream` and on each of `others`.
   void deallocate(void* pointer, std::size_t bytes, StreamRef stream,
                   std::span<const StreamRef> others) const noexcept {
-    if (pointer != nullptr) implementation_->deallocate_after(pointer, bytes, stream, others);
+    if (pointer != nullptr) target_->deallocate_after(pointer, bytes, stream, others);
   }
 
-  [[nodiscard]] std::string name() const { return implementation_->name(); }
-  [[nodiscard]] std::optional<MemoryAttributes> attributes() const {
-    return implementation_->attributes();
-  }
-  [[nodiscard]] Statistics statistics() const { return implementation_->statistics(); }
+  [[nodiscard]] std::string name() const { return target_->name(); }
+  [[nodiscard]] std::optional<MemoryAttributes> attributes() const { return target_->attributes(); }
+  [[nodiscard]] Statistics statistics() const { return target_->statistics(); }
   /// The most that one request could get now. Apart from statistics(), because it costs more.
-  [[nodiscard]] std::size_t largest_request() const { return implementation_->largest_request(); }
-  void reset_peaks() const { implementation_->reset_peaks(); }
+  [[nodiscard]] std::size_t largest_request() const { return target_->largest_request(); }
+  void reset_peaks() const { target_->reset_peaks(); }
 
   /// Gives idle memory back to the system, down to `keep` held bytes. Memory under queued work
   /// stays.
-  void trim(std::size_t keep = 0) const { implementation_->trim(keep); }
+  void trim(std::size_t keep = 0) const { target_->trim(keep); }
   /// Waits for the whole device, then takes back what was freed but could not be fenced.
   /// The caller promises that no capture is open, on any thread.
-  void reclaim() const { implementation_->reclaim(); }
+  void reclaim() const { target_->reclaim(); }
 
-  friend bool operator==(const Resource&, const Resource&) = default;
+  friend bool operator==(const Resource& a, const Resource& b) noexcept {
+    return a.target_ == b.target_;
+  }
 
  protected:
-  [[nodiscard]] MemoryResource& implementation() const noexcept { return *implementation_; }
+  [[nodiscard]] MemoryResource& implementation() const noexcept { return *target_; }
 
  private:
   friend class Buffer;
   static std::size_t checked(std::size_t alignment);
 
-  std::shared_ptr<MemoryResource> implementation_;
+  /// Ownership through a count of the calling thread's own. Sharing one count between the Buffers
+  /// of 16 threads would cost ten times what the allocation does.
+  [[nodiscard]] const std::shared_ptr<MemoryResource>& lease() const noexcept;
+
+  struct Leases;
+  std::shared_ptr<const Leases> leases_;
+  MemoryResource* target_;
 };
 
 }  // namespace weir
