@@ -11,9 +11,13 @@ target_link_libraries(weir_private INTERFACE
 # Unit tests link these objects directly, which lets them reach hidden names.
 add_library(weir_objects OBJECT)
 target_link_libraries(weir_objects PUBLIC weir_private)
-target_compile_options(weir_objects PRIVATE -fno-semantic-interposition)
+target_compile_options(weir_objects PRIVATE -fno-semantic-interposition
+                       $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # it takes unity files for headers
 set_target_properties(weir_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON
+  # Most of a file's compile time goes to the same few headers.
+  UNITY_BUILD ${WEIR_UNITY}
+  UNITY_BUILD_BATCH_SIZE 12
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)
 

@@ -5,6 +5,7 @@
 #include <weir/resources/adaptors.hpp>
 #include <weir/resources/default_resource.hpp>
 #include <weir/resources/device_resource.hpp>
+#include <weir/resources/graph_resource.hpp>
 #include <weir/resources/host_resource.hpp>
 #include <weir/resources/pinned_resource.hpp>
 #include <weir/resources/plain_resource.hpp>
@@ -14,5 +15,7 @@
 #include <weir/runtime/device.hpp>
 #include <weir/runtime/error.hpp>
 #include <weir/runtime/event.hpp>
+#include <weir/runtime/graph.hpp>
+#include <weir/runtime/graph_builder.hpp>
 #include <weir/runtime/stream.hpp>
 #include <weir/runtime/units.hpp>

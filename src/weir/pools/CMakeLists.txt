@@ -1,5 +1,7 @@
 target_sources(weir_objects PRIVATE
   access.cpp
+  arena.cpp
+  arenas.cpp
   backing.cpp
   backlog.cpp
   block_table.cpp

@@ -12,8 +12,6 @@
 namespace weir::detail {
 namespace {
 
-void* pointer_to(Range range) { return reinterpret_cast<void*>(range.start); }
-
 /// Linux would not refuse, but kill a process.
 void require_available(std::size_t bytes) {
   const std::size_t available = available_memory();

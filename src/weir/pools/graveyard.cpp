@@ -62,7 +62,9 @@ class Graveyard {
 
   void tend() {
     std::unique_lock guard{mutex_};
-    const auto is_waiting = [](const auto& heap) { return !heap->commons.tickets().empty(); };
+    const auto is_waiting = [](const auto& heap) {
+      return !heap->commons.tickets().empty() || heap->arenas.idle_bytes() != 0;
+    };
     while (!is_stopped_ && std::ranges::any_of(heaps_, is_waiting)) {
       changed_.wait_for(guard, pause_);
       pause_ = std::min(2 * pause_, longest_pause);

@@ -69,10 +69,12 @@ void* Heap::allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t ali
   }
   const Request request{round_up(bytes, unit), alignment};
   const StreamUse use{stream, device_};
-  if (use.is_capturing() || !use.is_reachable()) use.require_work("allocate");
+  if (!use.is_reachable()) use.require_work("allocate");
+  if (use.is_capturing()) return allocate_in_capture(bytes, use, request);
   const Lanes::Pinned lane = state_->lanes.pin(use);
   if (void* pointer = take(*lane, lane->key, request, bytes)) return pointer;
 
+  release_what_graphs_kept();
   const Placement placed = Refill{*state_, *lane, use, request}.run();
   {
     const Locked locked{lane->lock};
@@ -80,6 +82,57 @@ void* Heap::allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t ali
   }
   state_->ledger.cover(*lane);
   return reinterpret_cast<void*>(placed.address);
+}
+
+void* Heap::allocate_in_capture(std::size_t bytes, const StreamUse& stream, Request request) {
+  state_->backing.source().check_user(stream.context().device());
+  if (const auto timeline = stream.timeline()) timeline->note_capture();
+  const std::optional<Capture> capture = Capture::on(stream.handle());
+  if (!capture) {
+    throw CaptureError{
+        "cannot allocate: the stream's capture was invalidated. End it, and capture again"};
+  }
+  // A graph can run on any stream at any time, so it gets what no_stream would: memory that no
+  // work can still touch.
+  const Lanes::Pinned lane = state_->lanes.pin(StreamUse{no_stream, device_});
+  const std::shared_ptr<Arena> arena = state_->arenas.of(*capture);
+  Address address = state_->arenas.take(arena, *capture, request.size, request.alignment);
+  if (address == 0) {
+    release_what_graphs_kept();
+    const Placement placed = Refill{*state_, *lane, stream, request}.run();
+    address = placed.address;
+    state_->arenas.add(arena, *capture, {address, address + request.size}, placed.in_view);
+  }
+  state_->blocks.add(address, {.bytes = bytes, .special = true});
+  {
+    const Locked locked{lane->lock};
+    lane->add_credit(-static_cast<std::int64_t>(bytes));
+  }
+  state_->ledger.cover(*lane);
+  return reinterpret_cast<void*>(address);
+}
+
+void Heap::free_to_arena(Arena& arena, Range range, StreamRef stream,
+                         std::span<const StreamRef> others) {
+  Fences fences;
+  std::vector<Capture> places;
+  const auto note_user = [&](StreamRef user) {
+    const StreamUse use{unless_reset(user), device_};
+    std::optional<Capture> capture = use.capture();
+    if (capture && state_->arenas.was_made_in(range.start, *capture)) {
+      places.push_back(std::move(*capture));
+    } else {
+      use.add_fences(fences);
+    }
+  };
+  note_user(stream);
+  for (const StreamRef other : others) note_user(other);
+  // The CPU writes outside the graph's order, so its memory is never used twice.
+  if (fences.empty() && !places.empty() && !traits().attributes.host_accessible) {
+    state_->arenas.shelve(arena, range, places);
+  } else {
+    state_->arenas.retire(arena, range, std::move(fences));
+  }
 }
 
 void Heap::deallocate_after(void* pointer, StreamRef stream,
@@ -101,7 +154,7 @@ void Heap::free_slowly(Address address, BlockTable::Block block, StreamRef strea
     state_->ledger.add_credit(block.bytes);
     try {
       free_block(address, block, stream, others);
-    } catch (const DriverError&) {
+    } catch (const std::exception&) {
       // A free cannot fail, so it gets a second try. After that, only leaking the block is safe.
       free_block(address, block, stream, others);
     }
@@ -111,6 +164,9 @@ void Heap::free_slowly(Address address, BlockTable::Block block, StreamRef strea
 void Heap::free_block(Address address, BlockTable::Block block, StreamRef stream,
                       std::span<const StreamRef> others) {
   const std::size_t size = round_up(block.bytes, unit);
+  if (const auto arena = block.special ? state_->arenas.owner_of(address) : nullptr) {
+    return free_to_arena(*arena, {address, address + size}, stream, others);
+  }
   Batch batch{.ranges = block.special ? state_->views.parts(address, size)
                                       : Ranges{{address, address + size}}};
   for (const StreamRef other : others)
@@ -143,6 +199,7 @@ void Heap::fence_recent(Lanes::Pinned lane, CUstream stream) noexcept {
 Statistics Heap::statistics() const {
   require_this_process();
   const Backing& backing = state_->backing;
+  state_->arenas.reap();
   const std::size_t live = state_->ledger.live();
   const std::size_t held = backing.held();
   return {.live_bytes = live,
@@ -150,7 +207,7 @@ Statistics Heap::statistics() const {
           .held_bytes = held,
           .peak_held_bytes = std::max(held, backing.peak_held()),
           .limit = backing.limit(),
-          .pending_bytes = state_->commons.pending_bytes(),
+          .pending_bytes = state_->pending_bytes(),
           .pages_mapped = backing.pages_mapped(),
           .views_built = state_->views.built(),
           .views_evicted = state_->views.evicted(),
@@ -170,6 +227,7 @@ void Heap::reset_peaks() {
 
 void Heap::trim(std::size_t keep) {
   require_this_process();
+  release_what_graphs_kept();
   detail::trim(*state_, keep, Patience::insist);
   state_->backing.retry_cleanup();
   sweep_graveyard();
@@ -190,6 +248,7 @@ void Heap::reclaim() {
   require_this_process();
   {
     const std::shared_lock gate{state_->gate};
+    state_->arenas.reap();
     state_->lanes.retire_all();
   }
   // Any device's streams can have freed host or peer memory.
@@ -197,6 +256,8 @@ void Heap::reclaim() {
   for (Context* context : state_->commons.contexts()) {
     if (context->device() != device_) context->synchronize();
   }
+  release_what_graphs_kept();
+  state_->arenas.reap();
   state_->commons.poll(true);
   sweep_graveyard();
 }

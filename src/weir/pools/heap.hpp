@@ -131,6 +131,9 @@ class Heap {
   }
 
   void* allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t alignment);
+  void* allocate_in_capture(std::size_t bytes, const StreamUse& stream, Request request);
+  void free_to_arena(Arena& arena, Range range, StreamRef stream,
+                     std::span<const StreamRef> others);
   void free_slowly(Address address, BlockTable::Block block, StreamRef stream,
                    std::span<const StreamRef> others) noexcept;
   void free_block(Address address, BlockTable::Block block, StreamRef stream,

@@ -3,6 +3,7 @@
 #include <memory>
 #include <shared_mutex>
 
+#include <weir/pools/arenas.hpp>
 #include <weir/pools/lanes.hpp>
 #include <weir/pools/ledger.hpp>
 #include <weir/pools/views.hpp>
@@ -11,14 +12,18 @@ namespace weir::detail {
 
 /// The parts of a heap, shared by the files that make up its work.
 ///
-/// Locks are taken in this order: the gate, the ledger or the list of lanes, one lane, then one of
-/// the commons, the views and the page map. Only the gate is ever held across a driver call.
+/// Locks are taken in this order: the gate, the ledger or the list of lanes, one lane or the
+/// arenas, then one of the commons, the views and the page map. Only the gate is ever held across a
+/// driver call.
 struct HeapState {
   HeapState(std::unique_ptr<PageSource> source, std::size_t limit);
 
   [[nodiscard]] const PageSource::Traits& traits() const { return backing.source().traits(); }
   [[nodiscard]] bool stitches() const { return backing.source().mapper() != nullptr; }
   [[nodiscard]] const Seams* seams() const { return stitches() ? nullptr : &blocks; }
+  [[nodiscard]] std::size_t pending_bytes() const {
+    return commons.pending_bytes() + arenas.idle_bytes();
+  }
 
   Backing backing;
   BlockTable blocks;
@@ -26,6 +31,7 @@ struct HeapState {
   Views views{backing, pages, blocks};
   Allowance::Pool unfenced;
   Commons commons{seams()};
+  Arenas arenas{seams(), blocks, views, commons};
   Lanes lanes{backing.source(), seams(), commons, unfenced};
   Ledger ledger{lanes};
   /// Shared by all who move memory about, so they never wait for each other. A request that is

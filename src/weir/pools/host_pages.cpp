@@ -13,8 +13,6 @@
 namespace weir::detail {
 namespace {
 
-void* pointer_to(Range range) { return reinterpret_cast<void*>(range.start); }
-
 /// The file is sparse, so it is made as large as it may be, once.
 std::size_t file_size() {
   rlimit limit{};

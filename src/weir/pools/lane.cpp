@@ -13,7 +13,7 @@ void Lane::accept(const Batch& batch) {
       if (!fence->is_done() && std::ranges::count(fences, fence) == 0) fences.push_back(fence);
     }
   }
-  free.insert(batch.ranges);
+  free().insert(batch.ranges);
 }
 
 Batch Lane::take_recent() {

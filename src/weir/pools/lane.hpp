@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include <weir/pools/commons.hpp>
@@ -18,24 +19,47 @@ struct alignas(128) Lane {
   static constexpr std::size_t most_recent = 64;
   static constexpr std::size_t first_quantum = 64_KiB;
 
-  explicit Lane(const Seams* seams) : free{seams} {}
+  /// So many frees in a row end a phase of the job.
+  static constexpr unsigned phase_end = 16;
 
+  explicit Lane(const Seams* seams) : free_{seams} {}
+
+  /// 0 if it has no room, and when a new phase starts: the caller then tidies up.
   Address take(std::size_t size, std::size_t alignment) {
+    if (frees_in_a_row >= phase_end && ordered) [[unlikely]] {
+      return 0;
+    }
+    frees_in_a_row = 0;
+    if (last_.size() == size && (last_.start & (alignment - 1)) == 0) {
+      return std::exchange(last_, {}).start;
+    }
     if (!recent.empty() && ordered) {
       if (const Address address = reuse_recent(size, alignment)) return address;
     }
-    return free.take(size, alignment);
+    return free().take(size, alignment);
   }
 
   /// Returns false if `recent` must now be fenced.
   bool give(Range range) {
-    if (!buffered) {
-      free.insert(range);
-      return true;
+    if (buffered) {
+      recent.push_back(range);
+      recent_bytes += range.size();
+      return recent_bytes <= allowance.bytes() && recent.size() < most_recent;
     }
-    recent.push_back(range);
-    recent_bytes += range.size();
-    return recent_bytes <= allowance.bytes() && recent.size() < most_recent;
+    if (++frees_in_a_row == 1 && range.size() < 1_MiB && last_.size() == 0) {
+      last_ = range;
+    } else {
+      free().insert(range);
+    }
+    return true;
+  }
+
+  FreeSet& free() {
+    if (last_.size() != 0) {
+      free_.insert(last_);
+      last_ = {};
+    }
+    return free_;
   }
 
   /// Takes in memory that the stream is ordered after.
@@ -54,6 +78,7 @@ struct alignas(128) Lane {
   /// Whether `free` can hold memory with work pending, and whether frees go to `recent`.
   bool ordered = false;
   bool buffered = false;
+  unsigned frees_in_a_row = 0;
   /// 0 while the lane serves no stream.
   StreamKey key = 0;
   /// The thread that last used it, or 0 if none has since the last sweep.
@@ -63,7 +88,6 @@ struct alignas(128) Lane {
   std::vector<Range> recent;
   std::size_t recent_bytes = 0;
   Allowance allowance;
-  FreeSet free;
 
   /// Without a timeline, these follow all work on the memory in `free`.
   Fences fences;
@@ -91,6 +115,10 @@ struct alignas(128) Lane {
     }
     return 0;
   }
+
+  /// A free between two allocations is often of the very size wanted next, so it is merged late.
+  Range last_;
+  FreeSet free_;
 };
 
 }  // namespace weir::detail

@@ -89,6 +89,7 @@ Lanes::Pinned Lanes::pin(const StreamUse& stream) {
     lane.ordered = context != nullptr && !source_.traits().attributes.host_accessible;
     lane.buffered = context != nullptr && !(lane.ordered && lane.timeline);
     lane.quantum = Lane::first_quantum;
+    lane.frees_in_a_row = 0;
     lane.times_fenced = lane.timeline ? fences_before_trust : 0;
   }
   return pin_known(key);
@@ -157,7 +158,7 @@ bool Lanes::yield_piece(const Lane& taker, std::size_t size, std::size_t most) {
     Parcel parcel;
     {
       const Locked locked{lane->lock};
-      const Range piece = lane->free.take_piece(size, most);
+      const Range piece = lane->free().take_piece(size, most);
       if (piece.size() == 0) continue;
       parcel = wrap_free(*lane, {piece});
     }
@@ -167,14 +168,16 @@ bool Lanes::yield_piece(const Lane& taker, std::size_t size, std::size_t most) {
   return false;
 }
 
-void Lanes::yield_all(const Lane* except) {
+void Lanes::yield_all(const Lane* except, Whose whose) {
   for (Lane* lane = newest(); lane != nullptr; lane = lane->older) {
     if (lane == except) continue;
     Parcel free;
     Parcel recent;
     {
       const Locked locked{lane->lock};
-      if (lane->free.bytes() != 0) free = wrap_free(*lane, lane->free.take_all());
+      if (whose == Whose::this_thread && lane->thread != thread_serial()) continue;
+      lane->quantum = Lane::first_quantum;
+      if (lane->free().bytes() != 0) free = wrap_free(*lane, lane->free().take_all());
       if (lane->timeline) recent = wrap_recent(*lane);
     }
     send(std::move(free));
@@ -198,7 +201,7 @@ void Lanes::sweep(bool everything) {
         if (!lane->timeline) lane->thread = 0;
         continue;
       }
-      parcels.push_back(wrap_free(*lane, lane->free.take_all()));
+      parcels.push_back(wrap_free(*lane, lane->free().take_all()));
       parcels.push_back(wrap_recent(*lane));
       for (Slot& slot : std::span{&slots_[first_slot(lane->key)], ways}) {
         if (slot.key == lane->key) slot.key = 0;

@@ -20,6 +20,7 @@ class Lanes {
   struct Unpin {
     void operator()(Lane* lane) const noexcept;
   };
+  enum class Whose { any_thread, this_thread };
   using Pinned = std::unique_ptr<Lane, Unpin>;
 
   Lanes(const PageSource& source, const Seams* seams, Commons& commons, Allowance::Pool& unfenced);
@@ -43,7 +44,7 @@ class Lanes {
   /// Moves a range that fits from another lane to the commons. Returns false if none has one.
   bool yield_piece(const Lane& taker, std::size_t size, std::size_t most);
   /// Moves all that can be fenced to the commons, from every lane but `except`.
-  void yield_all(const Lane* except);
+  void yield_all(const Lane* except, Whose whose = Whose::any_thread);
   /// Retires every lane that no call is using. What cannot be fenced waits for reclaim().
   void retire_all();
 

@@ -68,27 +68,27 @@ Placement Placer::fit(const Batch& more) {
   const Locked locked{lane_.lock};
   lane_.accept(more);
   const bool thorough = frugal_ || !is_small();
-  Address address = lane_.free.take(request_.size, request_.alignment);
-  if (address == 0 && thorough) address = lane_.free.take_any(request_.size, request_.alignment);
+  Address address = lane_.free().take(request_.size, request_.alignment);
+  if (address == 0 && thorough) address = lane_.free().take_any(request_.size, request_.alignment);
   return {address};
 }
 
 Ranges Placer::holes() const {
-  return lane_.free.list(std::min(request_.size, Scraps::least_hole));
+  return lane_.free().list(std::min(request_.size, Scraps::least_hole));
 }
 
 std::size_t Placer::straight_growth() const {
   if (is_small() || request_.alignment != unit) return request_.size;
   // If another thread has just freed enough, one page too many does no harm.
   return std::max(unit,
-                  minus_or_zero(request_.size, heap_.pages.best_tail(lane_.free, request_.size)));
+                  minus_or_zero(request_.size, heap_.pages.best_tail(lane_.free(), request_.size)));
 }
 
 void Placer::cut_out(const Ranges& holes, const Ranges& parts) {
   Ranges sorted = parts;
   std::sort(sorted.begin(), sorted.end());  // so that each hole keeps its end until its last part
-  lane_.free.reserve(sorted.size() + 1);
-  for (const Range& part : sorted) lane_.free.cut(containing(holes, part)->end, part);
+  lane_.free().reserve(sorted.size() + 1);
+  for (const Range& part : sorted) lane_.free().cut(containing(holes, part)->end, part);
 }
 
 Placement Placer::stitch() {
@@ -96,7 +96,7 @@ Placement Placer::stitch() {
   std::size_t straight = 0;
   {
     const Locked locked{lane_.lock};
-    if (lane_.free.bytes() < request_.size) return {};
+    if (lane_.free().bytes() < request_.size) return {};
     const Ranges free = holes();
     const Views::Use use = heap_.views.reuse(free, request_.size, request_.alignment);
     if (use.address != 0) {
@@ -167,13 +167,13 @@ Placement Placer::extend() {
     const Locked locked{lane_.lock};
     const std::size_t straight = straight_growth();
     growth = rounded_growth(heap_, straight, frugal_);
-    if (straight != request_.size) plot = heap_.pages.claim(growth, &lane_.free);
+    if (straight != request_.size) plot = heap_.pages.claim(growth, &lane_.free());
     // Another thread may have taken the addresses after the tail.
     if (plot.tail.size() + growth < request_.size || plot.tail.size() >= request_.size) {
       plot = {};
       growth = rounded_growth(heap_, request_.size, frugal_);
     }
-    if (plot.tail.size() != 0) lane_.free.cut(plot.tail.end, plot.tail);
+    if (plot.tail.size() != 0) lane_.free().cut(plot.tail.end, plot.tail);
   }
   absl::Cleanup roll_back = [&] {
     if (plot.tail.size() != 0) give_back({&plot.tail, 1});
@@ -199,7 +199,7 @@ Placement Placer::add_extent() {
 void Placer::give_back(std::span<const Range> ranges) {
   reporting([&] {
     const Locked locked{lane_.lock};
-    lane_.free.insert(ranges);
+    lane_.free().insert(ranges);
   });
 }
 
@@ -210,7 +210,7 @@ void Placer::share_out(Range fresh) {
     const Locked locked{lane_.lock};
     // Streams that need little share one page.
     if (is_small()) own.end = std::min(own.end, round_up(own.start + 1, lane_.quantum));
-    lane_.free.insert(own);
+    lane_.free().insert(own);
   }
   const Range rest{own.end, fresh.end};
   if (rest.size() != 0) heap_.commons.add_clean({&rest, 1});

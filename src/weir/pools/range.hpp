@@ -24,6 +24,8 @@ struct Range {
   friend auto operator<=>(const Range&, const Range&) = default;
 };
 
+inline void* pointer_to(Range range) noexcept { return reinterpret_cast<void*>(range.start); }
+
 using Ranges = absl::InlinedVector<Range, 1>;
 
 inline std::size_t total_size(std::span<const Range> ranges) noexcept {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 #include <weir/pools/graveyard.hpp>
 #include <weir/pools/trim.hpp>
@@ -25,6 +26,8 @@ constexpr int last_resort_rounds = 8;
 Refill::Refill(HeapState& heap, Lane& lane, const StreamUse& stream, Request request)
     : heap_{heap}, lane_{lane}, stream_{stream}, request_{request}, placer_{heap, lane, request} {
   const Locked locked{lane.lock};
+  starts_phase_ = std::exchange(lane.frees_in_a_row, 0) >= Lane::phase_end && lane.ordered;
+  if (starts_phase_) lane.quantum = Lane::first_quantum;
   quantum_ = lane.quantum;
   if (placer_.is_small()) lane.quantum = std::min(2 * lane.quantum, largest_quantum);
 }
@@ -48,6 +51,16 @@ Placement Refill::run() {
 
 Placement Refill::as_usual() {
   std::shared_lock gate{heap_.gate};
+  heap_.arenas.reap();
+  if (starts_phase_) {
+    // Pooling what this thread's streams have left gives each round of a job the same start, so
+    // it asks for the same views.
+    heap_.lanes.yield_all(&lane_, Lanes::Whose::this_thread);
+    heap_.commons.poll(false);
+    const Batch clean{.ranges = heap_.commons.take_clean()};
+    const Locked locked{lane_.lock};
+    lane_.accept(clean);
+  }
   if (const Placement found = from_own_frees()) return found;
   heap_.commons.poll(false);
 
@@ -87,6 +100,7 @@ Placement Refill::as_usual() {
 Placement Refill::as_last_resort() {
   const std::unique_lock gate{heap_.gate};
   heap_.backing.retry_cleanup();
+  heap_.arenas.reap();
   if (const Placement found = from_own_frees()) return found;
   heap_.lanes.yield_all(&lane_);
   heap_.commons.poll(true);
@@ -190,7 +204,7 @@ Placement Refill::by_growing() {
 
 void Refill::fail() const {
   const Backing& backing = heap_.backing;
-  const std::size_t pending = heap_.commons.pending_bytes();
+  const std::size_t pending = heap_.pending_bytes();
   const bool is_limited = backing.limit() < heap_.traits().capacity;
   throw OutOfMemory{absl::StrCat(
       "out of memory: `", heap_.traits().name, "` cannot serve ", format_bytes(request_.size), ". ",

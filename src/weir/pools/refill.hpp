@@ -41,6 +41,7 @@ class Refill {
   Request request_;
   Placer placer_;
   std::size_t quantum_ = 0;
+  bool starts_phase_ = false;
   std::string refusal_;
 };
 

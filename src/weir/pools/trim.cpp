@@ -33,6 +33,7 @@ std::size_t trim(HeapState& heap, std::size_t keep, Patience patience) {
   if (heap.backing.held() <= keep) return 0;
   {
     const std::shared_lock gate{heap.gate};
+    heap.arenas.reap();
     heap.lanes.yield_all(nullptr);
   }
   if (patience != Patience::poll) {
@@ -69,11 +70,12 @@ std::size_t largest_request(HeapState& heap) {
   std::size_t tail = 0;
   {
     const std::unique_lock gate{heap.gate};
+    heap.arenas.reap();
     heap.commons.poll(true);
     free.insert(heap.commons.list());
     for (Lane* lane = heap.lanes.newest(); lane != nullptr; lane = lane->older) {
       const Locked locked{lane->lock};
-      free.insert(lane->free.list());
+      free.insert(lane->free().list());
       if (lane->timeline) free.insert(lane->recent);
     }
     for (const Range& range : free.list()) largest = std::max(largest, range.size());

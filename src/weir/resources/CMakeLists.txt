@@ -3,6 +3,7 @@ target_sources(weir_objects PRIVATE
   default_resource.cpp
   device_resource.cpp
   direct_resource.cpp
+  graph_resource.cpp
   heap_resource.cpp
   host_resource.cpp
   logging_adaptor.cpp

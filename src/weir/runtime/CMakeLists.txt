@@ -1,11 +1,15 @@
 target_sources(weir_objects PRIVATE
   capture.cpp
+  captured_order.cpp
   context.cpp
   device.cpp
   driver.cpp
   error.cpp
   event.cpp
   fence.cpp
+  graph.cpp
+  graph_builder.cpp
+  graph_query.cpp
   pointer_query.cpp
   process.cpp
   spin_lock.cpp

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include <weir/runtime/error.hpp>
+#include <weir/runtime/graph_query.hpp>
 #include <weir/runtime/process.hpp>
 
 namespace weir::detail {
@@ -14,6 +15,8 @@ namespace {
 
 constexpr const char* library_name = "libcuda.so.1";
 constexpr int oldest_version = 12020;
+
+PFN_cuGetProcAddress_v12000 lookup = nullptr;  // set once, before the driver counts as loaded
 
 [[noreturn]] void refuse(const std::string& cause) {
   throw NotSupported{absl::StrCat("no usable CUDA driver: ", cause,
@@ -31,7 +34,7 @@ std::string explain(const Driver& cuda, CUresult result) {
 }
 
 template <class Function>
-void find(PFN_cuGetProcAddress_v12000 lookup, Call<Function>& call, int version) {
+void find(Call<Function>& call, int version) {
   void* address = nullptr;
   // A missing symbol comes back as success with a null pointer.
   lookup(call.name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
@@ -42,17 +45,16 @@ void find(PFN_cuGetProcAddress_v12000 lookup, Call<Function>& call, int version)
 const Driver* open_driver() {
   void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) refuse(dlerror());
-  const auto lookup =
-      reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
+  lookup = reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
   if (lookup == nullptr) refuse("it is older than CUDA 12.0");
 
   auto cuda = std::make_unique<Driver>();
-  find(lookup, cuda->driver_get_version, 2020);
+  find(cuda->driver_get_version, 2020);
   cuda->driver_get_version.unchecked(&cuda->version);
   if (cuda->version < oldest_version) {
     refuse(absl::StrCat("it is for CUDA ", cuda->version / 1000, ".", cuda->version % 1000 / 10));
   }
-#define WEIR_FIND(member, name, version) find(lookup, cuda->member, version);
+#define WEIR_FIND(member, name, version) find(cuda->member, version);
   WEIR_DRIVER_CALLS(WEIR_FIND)
 #undef WEIR_FIND
 
@@ -77,6 +79,14 @@ const Driver& load_driver() {
   }
   loaded_driver.store(cuda, std::memory_order_release);
   return *cuda;
+}
+
+void* find_newer_call(const char* name, int version) {
+  const Driver& cuda = driver();
+  void* address = nullptr;
+  if (cuda.version >= version)
+    lookup(name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
+  return address;
 }
 
 bool driver_is_in_use() noexcept {

@@ -2,7 +2,6 @@
 
 #include <string>
 
-#include <weir/runtime/capture.hpp>
 #include <weir/runtime/error.hpp>
 
 namespace weir::detail {
@@ -64,13 +63,17 @@ Context& StreamUse::context() const {
   return *context_;
 }
 
+std::optional<Capture> StreamUse::capture() const {
+  if (status_ != CU_STREAM_CAPTURE_STATUS_ACTIVE) return {};
+  const auto way_back = timeline();
+  if (way_back && !way_back->may_touch_capture()) return {};
+  return Capture::on(handle_);
+}
+
 void StreamUse::add_fences(Fences& fences) const {
   if (handle_ == nullptr) return;
+  if (const auto open = capture()) fences.push_back(open->graph_fence());
   const auto way_back = timeline();
-  // A call that races another thread's captures has no place inside any of them.
-  if (status_ == CU_STREAM_CAPTURE_STATUS_ACTIVE && (!way_back || way_back->is_steady(true))) {
-    if (const auto capture = Capture::on(handle_)) fences.push_back(capture->graph_fence());
-  }
   FencePtr fence;
   if (way_back) {
     fence = way_back->request(false);

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include <weir/runtime/capture.hpp>
 #include <weir/runtime/held_stream.hpp>
 #include <weir/runtime/stream_state.hpp>
 
@@ -37,6 +38,10 @@ class StreamUse {
   [[nodiscard]] StreamKey key() const;
   /// Not for no_stream.
   [[nodiscard]] Context& context() const;
+
+  /// Empty if it is in none, or if another thread is seen to begin or end captures on it: a call
+  /// that races those has no place inside any of them.
+  [[nodiscard]] std::optional<Capture> capture() const;
 
   /// Adds what follows all the work given to the stream so far. If it is capturing, that includes
   /// every launch of the graph.

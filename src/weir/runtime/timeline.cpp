@@ -6,15 +6,14 @@
 #include <thread>
 #include <utility>
 
-#include <weir/runtime/process.hpp>
-
 namespace weir::detail {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto watch_time = 100us;
-constexpr auto contested_watch_time = 2ms;
+constexpr auto short_watch = 100us;
+/// Long enough for a thread that the scheduler has put aside to run again.
+constexpr auto long_watch = 20ms;
 constexpr auto trust_time = 250ms;
 constexpr std::uint64_t every_request = std::numeric_limits<std::uint64_t>::max();
 
@@ -93,17 +92,16 @@ void Timeline::record(Caller caller) noexcept try {
 
   Context& present = context();
   const bool was_reset = present.was_reset();
-  if (!was_reset && stream_ != CU_STREAM_LEGACY) {
-    const std::uint64_t capturer = capturer_;
-    if (unasked != 0 && capturer != 0 && capturer != thread_serial()) return;
-    if (!is_outside_capture(stream_)) {
-      was_capturing_ = true;
-      return;
-    }
-    if (!(caller == Caller::stranger ? watch(false, requests) : is_steady(false))) return;
-    if (answered_ >= requests) return;
+  FencePtr fence;
+  if (was_reset) {
+    fence = drain_fence(present);
+  } else if (stream_ != CU_STREAM_LEGACY && !is_outside_capture(stream_)) {
+    trusted_until_ = Clock::time_point{};
+    const Locked locked{lock_};
+    fence = before_capture_;
+  } else if (stream_ == CU_STREAM_LEGACY || may_record(caller, requests)) {
+    if (answered_ < requests) fence = record_fence(present, stream_);
   }
-  FencePtr fence = was_reset ? drain_fence(present) : record_fence(present, stream_);
   const Locked locked{lock_};
   if (fence && requests > answered_) {
     answer_.swap(fence);
@@ -112,30 +110,56 @@ void Timeline::record(Caller caller) noexcept try {
 } catch (const std::exception&) {  // The request stays open, and the next caller tries again.
 }
 
-bool Timeline::is_steady(bool capturing) {
-  if (!contested_ && was_capturing_ == capturing && Clock::now() < trusted_until_.load())
-    return true;
-  return watch(capturing, every_request);
+bool Timeline::may_touch_capture() {
+  const std::uint64_t capturer = capturer_;
+  const bool is_capturer = capturer == thread_serial();
+  {
+    const Locked locked{lock_};
+    if (before_capture_) return is_capturer;  // weir began it, and knows on which thread.
+  }
+  if (is_capturer && !contested_) return true;
+  const bool is_likely = capturer == 0 && maker_ == thread_serial() && !contested_;
+  return stays(true, is_likely ? short_watch : long_watch, every_request);
 }
 
-bool Timeline::watch(bool capturing, std::uint64_t until_answered) {
-  const Clock::time_point end = Clock::now() + (contested_ ? contested_watch_time : watch_time);
-  for (bool last = false; !last;) {
-    if (answered_ >= until_answered) return true;
-    last = Clock::now() >= end;
+bool Timeline::may_record(Caller caller, std::uint64_t request) {
+  const std::uint64_t capturer = capturer_;
+  if (caller != Caller::named && capturer != 0 && capturer != thread_serial()) return false;
+  if (contested_) return stays(false, long_watch, request);
+  if (caller != Caller::stranger && Clock::now() < trusted_until_.load()) return true;
+  if (!stays(false, short_watch, request)) return false;
+  trusted_until_ = Clock::now() + trust_time;
+  return true;
+}
+
+bool Timeline::stays(bool capturing, Clock::duration time, std::uint64_t until_answered) {
+  const Clock::time_point end = Clock::now() + time;
+  for (; answered_ < until_answered; std::this_thread::yield()) {
+    const bool last = Clock::now() >= end;
     if (is_outside_capture(stream_) == capturing) {
       contested_ = true;
       return false;
     }
+    if (last) break;  // The caller acts on this look, so the thread must not yield after it.
   }
-  was_capturing_ = capturing;
-  trusted_until_ = end + trust_time;
   return true;
 }
 
 void Timeline::note_capture() {
   if (capturer_.exchange(thread_serial()) == thread_serial()) return;
   while (unasked_visitors_ != 0) std::this_thread::yield();
+}
+
+void Timeline::before_capture() {
+  note_capture();
+  FencePtr fence = record_fence(context_, stream_);
+  const Locked locked{lock_};
+  before_capture_.swap(fence);
+}
+
+void Timeline::after_capture() noexcept {
+  const Locked locked{lock_};
+  before_capture_.reset();
 }
 
 void Timeline::close() {

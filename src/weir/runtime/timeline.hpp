@@ -6,6 +6,7 @@
 #include <memory>
 
 #include <weir/runtime/fence.hpp>
+#include <weir/runtime/process.hpp>
 
 namespace weir::detail {
 
@@ -30,10 +31,16 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
     if (is_requested()) record(Caller::named);
   }
 
-  /// False if another thread is seen to begin or end a capture on the stream.
-  bool is_steady(bool capturing);
+  /// For a free on the stream while it captures. False if the capture is seen to be another
+  /// thread's.
+  bool may_touch_capture();
   /// The calling thread captures on the stream. From now on no other records on it unasked.
   void note_capture();
+
+  /// For a capture that weir itself begins and ends. A fence from just before it answers requests
+  /// meanwhile, so the capture can have the memory that the stream had freed.
+  void before_capture();
+  void after_capture() noexcept;
 
   /// Once this returns, the stream is never touched again.
   void close();
@@ -45,7 +52,9 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   class RequestedFence;
 
   void record(Caller caller) noexcept;
-  bool watch(bool capturing, std::uint64_t until_answered);
+  bool may_record(Caller caller, std::uint64_t request);
+  /// Watches the stream. False if another thread begins or ends a capture meanwhile.
+  bool stays(bool capturing, Clock::duration time, std::uint64_t until_answered);
   /// Null until request number `request` has been answered.
   FencePtr answer_to(std::uint64_t request);
   [[nodiscard]] Context& context() const;
@@ -59,14 +68,15 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   std::atomic<int> visitors_{0};
   std::atomic<int> unasked_visitors_{0};
 
+  std::uint64_t maker_ = thread_serial();
   std::atomic<std::uint64_t> capturer_{0};
   std::atomic<bool> contested_{false};
-  std::atomic<bool> was_capturing_{false};
   std::atomic<Clock::time_point> trusted_until_{};
 
   SpinLock lock_;
   /// Follows the work before every request up to `answered_`.
   FencePtr answer_ ABSL_GUARDED_BY(lock_);
+  FencePtr before_capture_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace weir::detail

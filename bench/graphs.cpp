@@ -1,0 +1,93 @@
+// A graph with temporaries from the heap, against the same graph with the driver's memory nodes.
+
+#include <benchmark/benchmark.h>
+
+#include <exception>
+#include <iostream>
+#include <string>
+
+#include <weir/weir.hpp>
+
+#include "measure.hpp"
+#include "table.hpp"
+
+namespace weir::bench {
+namespace {
+
+constexpr int temporaries = 100;
+constexpr int repetitions = 15;
+constexpr int launches = 20;
+
+template <class Action>
+double microseconds(const Action& action) {
+  const auto start = Clock::now();
+  action();
+  return Seconds{Clock::now() - start}.count() * 1e6;
+}
+
+/// Each temporary is written, and freed once the next one exists.
+template <class Allocate, class Free>
+void measure_graph(Table& table, const Row& row, const Stream& stream, const Allocate& allocate,
+                   const Free& free) {
+  cudaGraph_t graph = nullptr;
+  table.add(row, "capture", microseconds([&] {
+              check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+              void* previous = nullptr;
+              for (int i = 0; i < temporaries; ++i) {
+                const std::size_t size = 64_KiB << i % 7;
+                void* block = allocate(size);
+                check(cudaMemsetAsync(block, i, size, stream));
+                if (previous != nullptr) free(previous);
+                previous = block;
+              }
+              free(previous);
+              check(cudaStreamEndCapture(stream, &graph));
+            }));
+  cudaGraphExec_t executable = nullptr;
+  table.add(row, "instantiate",
+            microseconds([&] { check(cudaGraphInstantiate(&executable, graph)); }));
+  const auto run = [&](int count) {
+    for (int i = 0; i < count; ++i) check(cudaGraphLaunch(executable, stream));
+    check(cudaStreamSynchronize(stream));
+  };
+  table.add(row, "first launch", microseconds([&] { run(1); }));
+  table.add(row, "later launch", microseconds([&] { run(launches); }) / launches);
+  check(cudaGraphExecDestroy(executable));
+  check(cudaGraphDestroy(graph));
+}
+
+std::string graphs() {
+  Table table{"A graph with 100 temporaries, in us (times faster than the driver)", 0, true};
+  const Stream stream{Device{0}};
+  const DeviceResource memory{Device{0}};
+  for (int count = 0; count < repetitions; ++count) {
+    measure_graph(
+        table, {Role::weir, "weir"}, stream,
+        [&](std::size_t size) { return memory.allocate(size, stream); },
+        [&](void* block) { memory.deallocate(block, stream); });
+    measure_graph(
+        table, {Role::peer, "cudaMallocAsync"}, stream,
+        [&](std::size_t size) {
+          void* block = nullptr;
+          check(cudaMallocAsync(&block, size, stream));
+          return block;
+        },
+        [&](void* block) { check(cudaFreeAsync(block, stream)); });
+  }
+  return table.text();
+}
+
+void print_graph_table(benchmark::State& state) {
+  while (state.KeepRunning()) {
+    try {
+      std::cout << graphs() << std::flush;
+    } catch (const std::exception& error) {
+      state.SkipWithError(error.what());
+    }
+  }
+}
+
+BENCHMARK(print_graph_table)->Name("graph")->Iterations(1);
+
+}  // namespace
+}  // namespace weir::bench
