@@ -11,9 +11,18 @@
 namespace weir::test {
 
 inline std::vector<Subject> conformance_table() {
+  constexpr unsigned direct = needs_driver | counts_live | reports_bad_frees | takes_limit;
   return {
       by_spec("device", heap_traits | stitches | needs_driver),
       by_spec("host", heap_traits | stitches | host_accessible | pageable),
+      by_spec("device,stitch=false", heap_traits | needs_driver),
+      by_spec("pinned", heap_traits | needs_driver | host_accessible),
+      by_spec("host-numa", heap_traits | stitches | needs_driver | host_accessible),
+      by_spec("device-pool", direct),
+      by_spec("pinned-pool", direct | host_accessible),
+      by_spec("managed", direct | host_accessible),
+      by_spec("device-plain", direct | free_may_wait),
+      by_spec("pinned-plain", direct | free_may_wait | host_accessible),
   };
 }
 

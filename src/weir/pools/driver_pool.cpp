@@ -197,9 +197,12 @@ Address DriverPool::create_on(CUstream stream, std::size_t bytes) const {
 PageHandle DriverPool::create(std::size_t bytes) {
   const ContextScope scope{device_.ordinal()};
   const Address block = create_on(stream_, bytes);
-  const CUresult result = driver().stream_synchronize.unchecked(stream_.handle());
+  // Freeing the block would not undo the pool's growth, so the wait gets a second try.
+  const auto& wait = driver().stream_synchronize;
+  CUresult result = wait.unchecked(stream_.handle());
+  if (result != CUDA_SUCCESS) result = wait.unchecked(stream_.handle());
   if (result != CUDA_SUCCESS) driver().mem_free_async.unchecked(block, stream_.handle());
-  driver().stream_synchronize.check(result);
+  wait.check(result);
   return block;
 }
 
