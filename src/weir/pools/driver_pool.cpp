@@ -4,7 +4,7 @@
 
 #include <weir/pools/linux_memory.hpp>
 #include <weir/runtime/capabilities.hpp>
-#include <weir/runtime/context.hpp>
+#include <weir/runtime/stream_use.hpp>
 
 namespace weir::detail {
 namespace {
@@ -88,6 +88,18 @@ DriverPool::~DriverPool() {
     const RelaxedCapture relaxed;
     driver().pool_destroy(handle_);  // The driver puts that off until queued frees are over.
   });
+}
+
+Stream DriverPool::own_stream() {
+  const Stream known = [this] {
+    const Locked locked{lock_};
+    return stream_;
+  }();
+  if (unless_reset(known)) return known;
+  const Stream made{device_};
+  const Locked locked{lock_};
+  if (StreamState::behind(stream_) == StreamState::behind(known)) stream_ = made;
+  return made;
 }
 
 void DriverPool::require_support(Device device) const {
@@ -196,19 +208,21 @@ Address DriverPool::create_on(CUstream stream, std::size_t bytes) const {
 
 PageHandle DriverPool::create(std::size_t bytes) {
   const ContextScope scope{device_.ordinal()};
-  const Address block = create_on(stream_, bytes);
+  const Stream stream = own_stream();
+  const Address block = create_on(stream, bytes);
   // Freeing the block would not undo the pool's growth, so the wait gets a second try.
   const auto& wait = driver().stream_synchronize;
-  CUresult result = wait.unchecked(stream_.handle());
-  if (result != CUDA_SUCCESS) result = wait.unchecked(stream_.handle());
-  if (result != CUDA_SUCCESS) driver().mem_free_async.unchecked(block, stream_.handle());
+  CUresult result = wait.unchecked(stream.handle());
+  if (result != CUDA_SUCCESS) result = wait.unchecked(stream.handle());
+  if (result != CUDA_SUCCESS) driver().mem_free_async.unchecked(block, stream.handle());
   wait.check(result);
   return block;
 }
 
 void DriverPool::release(PageHandle block, std::size_t /*bytes*/) {
   const ContextScope scope{device_.ordinal()};
-  driver().mem_free_async(block, stream_.handle());
+  const Stream stream = own_stream();
+  driver().mem_free_async(block, stream.handle());
 }
 
 PoolUsage DriverPool::usage() const {
@@ -232,8 +246,9 @@ void DriverPool::reset_peaks() {
 
 void DriverPool::trim(std::size_t keep) {
   const ContextScope scope{device_.ordinal()};
+  const Stream stream = own_stream();
   // The driver keeps what it has not been seen to free.
-  driver().stream_synchronize(stream_.handle());
+  driver().stream_synchronize(stream.handle());
   driver().pool_trim_to(handle_, keep);
 }
 

@@ -6,6 +6,7 @@
 #include <weir/pools/page_source.hpp>
 #include <weir/pools/pool_options.hpp>
 #include <weir/runtime/process.hpp>
+#include <weir/runtime/spin_lock.hpp>
 #include <weir/runtime/stream.hpp>
 
 namespace weir::detail {
@@ -37,6 +38,8 @@ class DriverPool final : public PageSource {
   DriverPool(Device device, MemoryKind kind, int node);
 
   [[nodiscard]] MemoryKind kind() const noexcept { return traits_.attributes.kind; }
+  /// For what cannot be done on the caller's stream. A pool outlives a device reset; this does not.
+  Stream own_stream();
   void require_support(Device device) const;
   void make(const PoolOptions& options);
   template <class Value>
@@ -47,8 +50,8 @@ class DriverPool final : public PageSource {
 
   Birth birth_;
   Device device_;
-  /// For what cannot be done on the caller's stream.
-  Stream stream_;
+  SpinLock lock_;
+  Stream stream_ ABSL_GUARDED_BY(lock_);
   CUmemoryPool handle_ = nullptr;
   bool owned_ = false;
   /// Keeps the table and the driver in step.
