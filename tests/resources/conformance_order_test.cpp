@@ -282,8 +282,8 @@ WEIR_SCENARIO(S10_ShortLivedStreamsLeaveLittleBehind, .streams = owned | raw) {
 WEIR_SCENARIO(S10_ShortLivedThreadsLeaveLittleBehind, .streams = per_thread | none) {
   const Resource memory = make();
   const TestStream stream{kind};
-  // In batches, because a busy machine is slow to wake one thread after another.
-  constexpr int batch = 25;
+  // A few at a time: a busy machine is slow to wake each, and glibc caches only a few stacks.
+  constexpr int batch = 4;
   expect_bounded(memory, (has(stitches) ? 100'000 : 2'000) / batch, [&] {
     on_threads(batch, [&](int) {
       Buffer{memory, 64_KiB, stream}.close();
