@@ -126,7 +126,11 @@ bool Timeline::may_record(Caller caller, std::uint64_t request) {
   const std::uint64_t capturer = capturer_;
   if (caller != Caller::named && capturer != 0 && capturer != thread_serial()) return false;
   if (contested_) return stays(false, long_watch, request);
-  if (caller != Caller::stranger && Clock::now() < trusted_until_.load()) return true;
+  const Clock::time_point now = Clock::now();
+  if (caller != Caller::stranger && now < trusted_until_.load()) return true;
+  // Watching would cost a short-lived stream more than making it did.
+  if (caller == Caller::named && maker_ == thread_serial() && now < made_at_ + trust_time)
+    return true;
   if (!stays(false, short_watch, request)) return false;
   trusted_until_ = Clock::now() + trust_time;
   return true;

@@ -69,6 +69,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   std::atomic<int> unasked_visitors_{0};
 
   std::uint64_t maker_ = thread_serial();
+  Clock::time_point made_at_ = Clock::now();
   std::atomic<std::uint64_t> capturer_{0};
   std::atomic<bool> contested_{false};
   std::atomic<Clock::time_point> trusted_until_{};
