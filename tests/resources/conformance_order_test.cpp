@@ -88,7 +88,10 @@ WEIR_SCENARIO(S03_ANewStreamWithAnOldHandleIsAStranger, .streams = owned | raw) 
       const Resource memory = make_tight(large);
       TestStream a{kind};
       for (int count = 0; count < earlier_frees; ++count) Buffer{memory, 4_KiB, a}.close();
-      if (bytes == large) memory.reclaim();
+      if (bytes == large) {
+        memory.reclaim();
+        if (waits_to_trim()) memory.trim();  // A small extent must go before the large one comes.
+      }
       Hold hold{a, waits_at_limit()};
       retire(filled(memory, bytes, a, 1), 1);
       a.destroy();
@@ -231,11 +234,11 @@ WEIR_SCENARIO(S08_TheCpuMayWriteToANewBlockAtOnce, .with = is_heap | host_access
   for (const std::size_t limit : {unlimited, 2_MiB}) {
     const Resource memory = make(limit);
     Buffer old{memory, 2_MiB, stream};
-    write(old.data(), 2_MiB, 1, nullptr);
+    std::fill_n(old.data<std::uint32_t>(), 2_MiB / 4, 1);
     const Hold hold{stream, limit != unlimited};
     retire(std::move(old), 1);
     Buffer next{memory, 2_MiB, stream};
-    write(next.data(), 2_MiB, 2, nullptr);
+    std::fill_n(next.data<std::uint32_t>(), 2_MiB / 4, 2);
     retire(std::move(next), 2);
   }
 }

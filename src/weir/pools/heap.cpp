@@ -27,6 +27,9 @@ Heap::Heap(std::unique_ptr<PageSource> source, std::size_t limit, std::size_t in
       device_{home_device(traits().attributes)},
       legacy_{device_ >= 0 ? &StreamState::legacy(device_) : nullptr} {
   const Backing& backing = state_->backing;
+  if (const int owner = traits().attributes.device; owner >= 0 && !state_->stitches()) {
+    mortal_ = &Context::of(owner);
+  }
   if (backing.ceiling() == 0) {
     throw InvalidArgument{absl::StrCat("a limit of ", format_bytes(limit),
                                        " is less than one page. `", traits().name,

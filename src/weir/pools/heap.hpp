@@ -18,6 +18,9 @@ class Heap {
   ~Heap();
 
   void* allocate(std::size_t bytes, StreamRef stream, std::size_t alignment) {
+    if (mortal_ != nullptr && mortal_->was_reset()) [[unlikely]] {
+      state_->backing.source().check_user(mortal_->device());  // It throws.
+    }
     const Request request{round_up(bytes, unit), alignment};
     if (bytes <= largest_size && birth_.is_this_process()) [[likely]] {
       const StreamKey key = quick_key(stream);
@@ -146,6 +149,8 @@ class Heap {
   /// Whose default streams raw handles name; -1 for the current device's.
   int device_;
   const StreamState* legacy_;
+  /// The context whose reset ends all the memory, cached blocks too. Only extents have one.
+  const Context* mortal_ = nullptr;
 };
 
 }  // namespace weir::detail
