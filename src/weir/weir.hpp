@@ -1,7 +1,10 @@
 #pragma once
 
+#include <weir/buffers/array.hpp>
 #include <weir/buffers/buffer.hpp>
 #include <weir/buffers/growable_buffer.hpp>
+#include <weir/buffers/operations.hpp>
+#include <weir/buffers/slice.hpp>
 #include <weir/resources/adaptors.hpp>
 #include <weir/resources/default_resource.hpp>
 #include <weir/resources/device_resource.hpp>

@@ -77,7 +77,7 @@ WEIR_SCENARIO(S12_AbsurdSizesChangeNothing, .streams = owned | raw | none) {
     }
   }
   // The product wraps round to 8.
-  EXPECT_THROW((void)Buffer::of<double>(memory, unlimited / 8 + 2, stream), OutOfMemory);
+  EXPECT_THROW((void)Array<double>(memory, unlimited / 8 + 2, stream), OutOfMemory);
   EXPECT_EQ(memory.statistics().live_bytes, before.live_bytes);
   EXPECT_EQ(memory.statistics().peak_live_bytes, before.peak_live_bytes);
   EXPECT_EQ(memory.statistics().held_bytes, before.held_bytes);

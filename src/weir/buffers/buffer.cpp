@@ -1,7 +1,6 @@
 #include <weir/buffers/buffer.hpp>
 
 #include <absl/container/inlined_vector.h>
-#include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <utility>
@@ -25,9 +24,7 @@ Buffer Buffer::adopt(const Resource& resource, void* pointer, std::size_t bytes,
 }
 
 Buffer Buffer::borrow(void* pointer, std::size_t bytes, std::shared_ptr<const void> owner) {
-  if (pointer == nullptr && bytes != 0) {
-    throw InvalidArgument{absl::StrCat("a null pointer cannot hold ", bytes, " bytes")};
-  }
+  detail::require_memory(pointer, bytes);
   Buffer buffer;
   buffer.pointer_ = pointer;
   buffer.size_ = bytes;
@@ -100,12 +97,6 @@ MemoryAttributes Buffer::query() const {
   require_open();
   const auto known = resource_ ? resource_->attributes() : std::nullopt;
   return known ? *known : detail::query_pointer(pointer_);
-}
-
-std::size_t Buffer::checked_product(std::size_t count, std::size_t each) {
-  if (count <= unlimited / each) return count * each;
-  throw OutOfMemory{absl::StrCat("out of memory: ", count, " elements of ", each,
-                                 " bytes overflow a size. Check the count for a negative number")};
 }
 
 void Buffer::throw_closed() {

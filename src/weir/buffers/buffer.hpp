@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include <weir/buffers/lazy_attributes.hpp>
+#include <weir/buffers/slice.hpp>
 #include <weir/resources/resource.hpp>
 #include <weir/runtime/held_stream.hpp>
 
@@ -19,12 +21,6 @@ class WEIR_API Buffer {
   Buffer(const Resource& resource, std::size_t bytes, StreamRef stream,
          std::size_t alignment = default_alignment);
 
-  /// Room for `count` of T. Throws OutOfMemory if that overflows.
-  template <class T>
-  [[nodiscard]] static Buffer of(const Resource& resource, std::size_t count, StreamRef stream) {
-    return {resource, checked_product(count, sizeof(T)), stream,
-            alignof(T) > default_alignment ? alignof(T) : default_alignment};
-  }
   /// Owns `pointer`, which came from `resource`. If this throws, the caller still owns it.
   [[nodiscard]] static Buffer adopt(const Resource& resource, void* pointer, std::size_t bytes,
                                     StreamRef stream);
@@ -51,6 +47,17 @@ class WEIR_API Buffer {
     return attributes_.get([this] { return query(); });
   }
 
+  /// These own nothing, and are valid while the Buffer is open. Slice has the rules.
+  operator Slice() const { return {data(), size_, attributes()}; }
+  operator ConstSlice() const { return {data(), size_, attributes()}; }
+  [[nodiscard]] Slice slice(std::size_t offset, std::size_t bytes = unlimited) const {
+    return operator Slice().slice(offset, bytes);
+  }
+  template <class T>
+  [[nodiscard]] std::span<T> span() const {
+    return {data<T>(), detail::checked_count(pointer_, size_, sizeof(T), alignof(T))};
+  }
+
   /// The stream that it will be freed on.
   [[nodiscard]] StreamRef stream() const noexcept { return stream_.get(); }
   /// The caller orders `stream` after the work on the old one, or marks that with use_on().
@@ -64,7 +71,6 @@ class WEIR_API Buffer {
   void close(StreamRef stream) noexcept;
 
  private:
-  static std::size_t checked_product(std::size_t count, std::size_t each);
   [[noreturn]] static void throw_closed();
   void require_open() const {
     if (!open_) throw_closed();

@@ -90,6 +90,8 @@
   X(mem_address_free, cuMemAddressFree, 10020)                       \
   X(mem_create, cuMemCreate, 10020)                                  \
   X(mem_release, cuMemRelease, 10020)                                \
+  X(mem_retain_handle, cuMemRetainAllocationHandle, 11000)           \
+  X(mem_properties, cuMemGetAllocationPropertiesFromHandle, 10020)   \
   X(mem_map, cuMemMap, 10020)                                        \
   X(mem_unmap, cuMemUnmap, 10020)                                    \
   X(mem_set_access, cuMemSetAccess, 10020)

@@ -1,0 +1,173 @@
+#include <weir/buffers/operations.hpp>
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+
+#include <weir/runtime/capabilities.hpp>
+#include <weir/runtime/error.hpp>
+#include <weir/runtime/stream_use.hpp>
+
+namespace weir {
+namespace {
+
+using detail::ContextScope;
+using detail::driver;
+using detail::home_device;
+using detail::StreamUse;
+
+CUdeviceptr address_of(const ConstSlice& memory) {
+  return reinterpret_cast<CUdeviceptr>(memory.data());
+}
+
+bool is_pageable(const ConstSlice& memory) { return !memory.attributes().device_accessible; }
+
+bool lies_on_host(const ConstSlice& memory) {
+  return memory.attributes().host_accessible && !memory.attributes().managed;
+}
+
+void require_cpu_access(const ConstSlice& memory, const char* action) {
+  if (memory.attributes().host_accessible) return;
+  throw InvalidArgument{
+      absl::StrCat("cannot ", action, " device memory with no_stream. Pass a stream")};
+}
+
+void require_usable(const StreamUse& use, const char* action, bool pageable) {
+  if (!use.is_capturing()) return use.require_work(action);
+  if (!pageable) return;
+  throw CaptureError{absl::StrCat(
+      "cannot ", action,
+      " pageable memory on a capturing stream. Use `pinned` memory, or do it outside the capture")};
+}
+
+/// Runs `work` once, on a thread of the driver, when the stream gets to it.
+template <class Work>
+void on_cpu(const StreamUse& use, Work work) {
+  auto owned = std::make_unique<Work>(work);
+  const CUhostFn run = [](void* data) { (*std::unique_ptr<Work>{static_cast<Work*>(data)})(); };
+  driver().launch_host_func(use.handle(), run, owned.get());
+  static_cast<void>(owned.release());
+}
+
+template <class Word>
+void fill_with(const Slice& memory, const void* pattern, StreamRef stream, const auto& memset) {
+  Word word{};
+  std::memcpy(&word, pattern, sizeof word);
+  const std::span<Word> words = memory.span<Word>();
+  if (words.empty()) return;
+  const auto by_cpu = [words, word] { std::fill(words.begin(), words.end(), word); };
+  if (!stream) {
+    require_cpu_access(memory, "fill");
+    return by_cpu();
+  }
+  const StreamUse use{stream, home_device(memory.attributes())};
+  require_usable(use, "fill", is_pageable(memory));
+  const ContextScope scope{use.context()};
+  if (is_pageable(memory)) return on_cpu(use, by_cpu);
+  (driver().*memset)(address_of(memory), word, words.size(), use.handle());
+}
+
+void require_managed(const ConstSlice& memory, const char* action) {
+  if (memory.attributes().managed) return;
+  throw InvalidArgument{absl::StrCat(
+      "cannot ", action, " memory that is not managed. Allocate it from the `managed` resource")};
+}
+
+void require_migration(Device device) {
+  detail::require(device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+                  "concurrent managed access", "device");
+}
+
+CUmemLocation location_of(Place place) {
+  if (const auto device = place.device()) {
+    require_migration(*device);
+    return {CU_MEM_LOCATION_TYPE_DEVICE, device->ordinal()};
+  }
+  if (place.numa_node() < 0) return {CU_MEM_LOCATION_TYPE_HOST, 0};
+  return {CU_MEM_LOCATION_TYPE_HOST_NUMA, place.numa_node()};
+}
+
+/// The driver answers a node that does not exist with a bare INVALID_VALUE.
+void check_at(Place place, const auto& call, CUresult result) {
+  if (result == CUDA_ERROR_INVALID_VALUE && place.numa_node() >= 0) {
+    throw InvalidArgument{absl::StrCat(call.name, " refused host NUMA node ", place.numa_node(),
+                                       ". Name one that exists, or use Place::host()")};
+  }
+  call.check(result);
+}
+
+}  // namespace
+
+void copy(const Slice& to, const ConstSlice& from, StreamRef stream) {
+  const std::size_t bytes = to.size();
+  if (bytes != from.size()) {
+    throw InvalidArgument{absl::StrCat("cannot copy ", from.size(), " bytes into ", bytes,
+                                       ". Take a slice of the larger one")};
+  }
+  if (bytes == 0) return;
+  const CUdeviceptr target = address_of(to);
+  const CUdeviceptr source = address_of(from);
+  if (std::max(target, source) - std::min(target, source) < bytes) {
+    throw InvalidArgument{"cannot copy between slices that overlap. Go through a third buffer"};
+  }
+  const auto by_cpu = [to = to.data(), from = from.data(), bytes] { std::memcpy(to, from, bytes); };
+  if (!stream) {
+    require_cpu_access(to, "copy to");
+    require_cpu_access(from, "copy from");
+    return by_cpu();
+  }
+
+  const int device = home_device(to.attributes());
+  const StreamUse use{stream, device >= 0 ? device : home_device(from.attributes())};
+  const bool pageable = is_pageable(to) || is_pageable(from);
+  require_usable(use, "copy", pageable);
+  const ContextScope scope{use.context()};
+  // The driver would block the caller for a copy within the host.
+  if (lies_on_host(to) && lies_on_host(from) && !use.is_capturing()) return on_cpu(use, by_cpu);
+  // It may also read a pageable source at once, ahead of the work that writes it.
+  if (is_pageable(from)) driver().stream_synchronize(use.handle());
+  driver().memcpy_async(target, source, bytes, use.handle());
+}
+
+void detail::fill(const Slice& memory, const void* pattern, std::size_t width, StreamRef stream) {
+  if (width == 1) return fill_with<std::uint8_t>(memory, pattern, stream, &Driver::memset_d8_async);
+  if (width == 2)
+    return fill_with<std::uint16_t>(memory, pattern, stream, &Driver::memset_d16_async);
+  fill_with<std::uint32_t>(memory, pattern, stream, &Driver::memset_d32_async);
+}
+
+void prefetch(const ConstSlice& memory, Place to, StreamRef stream) {
+  if (memory.size() == 0) return;
+  require_managed(memory, "prefetch");
+  const StreamUse use{stream, -1};
+  use.require_work("prefetch");
+  require_migration(Device{use.context().device()});
+  const ContextScope scope{use.context()};
+  const auto& call = driver().mem_prefetch_async;
+  check_at(to, call,
+           call.unchecked(address_of(memory), memory.size(), location_of(to), 0U, use.handle()));
+}
+
+void advise(const ConstSlice& memory, Advice advice, Place place) {
+  constexpr std::array hints{
+      CU_MEM_ADVISE_SET_READ_MOSTLY,        CU_MEM_ADVISE_UNSET_READ_MOSTLY,
+      CU_MEM_ADVISE_SET_PREFERRED_LOCATION, CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION,
+      CU_MEM_ADVISE_SET_ACCESSED_BY,        CU_MEM_ADVISE_UNSET_ACCESSED_BY};
+  if (memory.size() == 0) return;
+  require_managed(memory, "give advice on");
+  // Access is the host's as a whole.
+  const bool is_access = advice == Advice::set_accessed_by || advice == Advice::unset_accessed_by;
+  if (is_access && !place.device()) place = Place::host();
+  const int device = memory.attributes().device;
+  const ContextScope scope{device >= 0 ? device : Device::current().ordinal()};
+  const auto& call = driver().mem_advise;
+  check_at(place, call,
+           call.unchecked(address_of(memory), memory.size(),
+                          hints.at(static_cast<std::size_t>(advice)), location_of(place)));
+}
+
+}  // namespace weir
