@@ -10,6 +10,13 @@
 
 namespace weir::test {
 
+inline Resource all_adaptors(std::size_t limit) {
+  const LimitAdaptor limited{DeviceResource{Device{0}, {.limit = limit}}, limit};
+  const LoggingAdaptor logged{StatisticsAdaptor{limited}, "/dev/null"};
+  return RetryAdaptor{logged,
+                      [](std::size_t /*bytes*/, std::size_t failures) { return failures < 2; }};
+}
+
 inline std::vector<Subject> conformance_table() {
   constexpr unsigned direct = needs_driver | counts_live | reports_bad_frees | takes_limit;
   return {
@@ -23,6 +30,7 @@ inline std::vector<Subject> conformance_table() {
       by_spec("managed", direct | host_accessible),
       by_spec("device-plain", direct | free_may_wait),
       by_spec("pinned-plain", direct | free_may_wait | host_accessible),
+      {"adaptors", all_adaptors, direct},
   };
 }
 
