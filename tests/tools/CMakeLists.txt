@@ -18,4 +18,9 @@ if(TARGET weir_command)
   # It reads its logs back with the command.
   weir_add_test(adaptor_test SOURCES shell.cpp ../resources/adaptor_test.cpp LIBRARIES weir)
   add_dependencies(adaptor_test weir_command)
+
+  weir_add_test(stress_test SOURCES shell.cpp stress_test.cpp
+                LIBRARIES weir_test_support weir_stress weir_objects
+                ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
+  add_dependencies(stress_test weir_command)
 endif()

@@ -13,8 +13,16 @@ target_include_directories(weir_log PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(weir_log PRIVATE LibLZMA::LibLZMA
                                PUBLIC absl::flat_hash_map absl::str_format absl::strings)
 
+# The stress run, which the tests also give broken resources. It calls the driver as the library
+# does, so a program links weir_objects with it.
+add_library(weir_stress STATIC stress_checker.cpp stress_graph.cpp stress_run.cpp stress_streams.cpp
+                               stress_worker.cpp stress.cpp)
+target_link_libraries(weir_stress PUBLIC weir_private PRIVATE nlohmann_json::nlohmann_json)
+set_source_files_properties(stress.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
 add_executable(weir_command main.cpp replay.cpp)
-target_link_libraries(weir_command PRIVATE weir weir_log CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(weir_command PRIVATE weir_objects weir_log weir_stress CLI11::CLI11
+                                           nlohmann_json::nlohmann_json)
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
 target_sources(weir_command PRIVATE info.cpp)
 set_source_files_properties(info.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -13,10 +13,11 @@
 #include <weir/tools/bad_input.hpp>
 #include <weir/tools/info.hpp>
 #include <weir/tools/replay.hpp>
+#include <weir/tools/stress.hpp>
 
 namespace {
 
-enum Status { success = 0, out_of_memory = 1, bad_input = 2, other_failure = 3 };
+enum Status { success = 0, out_of_memory = 1, stress_failed = 1, bad_input = 2, other_failure = 3 };
 
 void add_info(CLI::App& app) {
   CLI::App* command =
@@ -49,12 +50,37 @@ void add_replay(CLI::App& app, weir::tools::ReplayOptions& options) {
   command->callback([&] { weir::tools::replay(options); });
 }
 
+void add_stress(CLI::App& app, weir::tools::StressOptions& options, Status& status) {
+  CLI::App* command = app.add_subcommand("stress", "Try to make a resource corrupt or leak memory");
+  const auto add = [&](const char* name, const char* type, auto& value, const char* help) {
+    return command->add_option(name, value, help)->type_name(type);
+  };
+  add("--resource", "SPEC", options.resource,
+      "A name and settings. Default: device if there is a GPU, otherwise host");
+  add("--seconds", "N", options.seconds, "How long to run. Default: 10");
+  add("--threads", "N", options.threads, "Default: 4")
+      ->check(CLI::Range(1U, 1024U).description(""));
+  add("--streams", "N", options.streams, "Of each thread. Default: 4")
+      ->check(CLI::Range(1U, 256U).description(""));
+  add("--limit", "SIZE", options.limit, "The limit to press against. Default: 2GiB");
+  add("--seed", "N", options.seed, "Default: a random one")
+      ->check(
+          CLI::Range(std::int64_t{0}, std::numeric_limits<std::int64_t>::max()).description(""));
+  command->add_flag("--json", options.json, "Print the result as JSON");
+  command->footer(
+      "Exit status: 1 if the resource failed, 2 for bad input, 3 for any other failure.");
+  command->callback([&] { status = weir::tools::stress(options) ? success : stress_failed; });
+}
+
 Status run(int argc, char** argv) {
   CLI::App app{"Tools for weir's CUDA memory resources", "weir"};
   app.set_version_flag("--version", "weir " WEIR_VERSION);
   add_info(app);
   weir::tools::ReplayOptions replay;
   add_replay(app, replay);
+  Status status = success;
+  weir::tools::StressOptions stress;
+  add_stress(app, stress, status);
   app.require_subcommand(0, 1);
   try {
     app.parse(argc, argv);
@@ -66,7 +92,7 @@ Status run(int argc, char** argv) {
     return bad_input;
   }
   if (!std::cout.flush()) throw std::runtime_error{"cannot write to standard output"};
-  return success;
+  return status;
 }
 
 Status fail(Status status, const std::exception& error) {

@@ -1,0 +1,73 @@
+#include <weir/tools/stress_graph.hpp>
+
+#include <algorithm>
+#include <deque>
+#include <exception>
+#include <random>
+
+#include <weir/buffers/buffer.hpp>
+#include <weir/buffers/operations.hpp>
+#include <weir/runtime/context.hpp>
+
+namespace weir::tools {
+
+using detail::driver;
+
+StressGraph::StressGraph(const Resource& resource, const Slice& output, const StressStream& stream,
+                         std::size_t largest, std::uint64_t seed)
+    : output_{output} {
+  CUstream handle = StreamRef{stream}.handle();
+  // The strictest mode, so that a careless call on any thread ends it.
+  driver().stream_begin_capture(handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  std::exception_ptr failure;
+  try {
+    record(resource, stream, largest, seed);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  CUgraph graph = nullptr;
+  driver().stream_end_capture(handle, &graph);
+
+  const detail::RelaxedCapture relaxed;
+  const std::shared_ptr<void> owner{graph,
+                                    [](CUgraph dying) { driver().graph_destroy.unchecked(dying); }};
+  if (failure) std::rethrow_exception(failure);
+  CUgraphExec executable = nullptr;
+  driver().graph_instantiate(&executable, graph, 0ULL);
+  executable_ = {executable, [](CUgraphExec dying) {
+                   const detail::RelaxedCapture beside_captures;
+                   driver().graph_exec_destroy.unchecked(dying);
+                 }};
+}
+
+void StressGraph::record(const Resource& resource, StreamRef stream, std::size_t largest,
+                         std::uint64_t seed) {
+  constexpr std::size_t sample = Checker::sample_size;
+  std::mt19937_64 random{seed};
+  std::deque<Buffer> live;
+  const auto retire_oldest = [&](std::size_t index) {
+    copy(results_[index].memory, live.front().slice(live.front().size() - sample), stream);
+    live.pop_front();
+  };
+  // Each outlives the filling of the next, and the one after that may reuse it.
+  for (std::size_t i = 0; i < temporaries; ++i) {
+    const std::size_t most = std::max(largest >> random() % 16, sample);
+    const Buffer& made = live.emplace_back(resource, (random() % most + sample) / 4 * 4, stream);
+    const std::uint64_t word = random();
+    Pattern{made, word}.write(stream);
+    results_.emplace_back(output_.slice(i * sample, sample), word);
+    if (i > 0) retire_oldest(i - 1);
+  }
+  retire_oldest(temporaries - 1);
+}
+
+void StressGraph::replay(Checker& checker, const StressStream& stream, std::size_t slot) const {
+  fill(output_, std::uint8_t{0}, stream);
+  {
+    const detail::RelaxedCapture relaxed;
+    driver().graph_launch(static_cast<CUgraphExec>(executable_.get()), StreamRef{stream}.handle());
+  }
+  for (const Pattern& result : results_) checker.check(result, stream, slot, 0);
+}
+
+}  // namespace weir::tools

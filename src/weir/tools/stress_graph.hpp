@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <weir/tools/stress_checker.hpp>
+
+namespace weir::tools {
+
+/// A graph that allocates temporaries, fills them, copies the end of each to `output`, and frees
+/// them. A launch that shares their memory with anything else spoils one or the other.
+class StressGraph {
+ public:
+  static constexpr std::size_t temporaries = 6;
+  static constexpr std::size_t output_size = temporaries * Checker::sample_size;
+
+  /// Captures on `stream`, which no other thread may name. Whatever it throws, the capture is over.
+  StressGraph(const Resource& resource, const Slice& output, const StressStream& stream,
+              std::size_t largest, std::uint64_t seed);
+
+  /// Clears the output, launches, and checks it. The caller orders this after the last replay.
+  void replay(Checker& checker, const StressStream& stream, std::size_t slot) const;
+
+ private:
+  void record(const Resource& resource, StreamRef stream, std::size_t largest, std::uint64_t seed);
+
+  Slice output_;
+  std::vector<Pattern> results_;
+  std::shared_ptr<void> executable_;
+};
+
+}  // namespace weir::tools

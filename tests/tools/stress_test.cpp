@@ -1,0 +1,142 @@
+#include <gmock/gmock.h>
+
+#include <mutex>
+#include <vector>
+
+#include <weir/runtime/stream_use.hpp>
+#include <weir/tools/stress_run.hpp>
+#include <weir/weir.hpp>
+
+#include "support/cuda.hpp"
+#include "tools/shell.hpp"
+
+namespace weir::test {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using tools::StressTally;
+
+enum class Flaw { none, no_fence, twice, leak };
+
+/// Hands out blocks of one size, last freed first.
+class Flawed final : public MemoryResource {
+ public:
+  static constexpr std::size_t block_size = 64_KiB;
+
+  Flawed(const Resource& upstream, Flaw flaw) : upstream_{upstream}, flaw_{flaw} {}
+
+  void* allocate(std::size_t /*bytes*/, StreamRef stream, std::size_t /*alignment*/) override {
+    if (stream) detail::StreamUse{stream, 0}.require_work("allocate");
+    const std::lock_guard lock{mutex_};
+    if (idle_.empty()) idle_.push_back(all_.emplace_back(upstream_, block_size, no_stream).data());
+    void* pointer = idle_.back();
+    if (flaw_ != Flaw::twice || ++served_ != 100) idle_.pop_back();
+    return pointer;
+  }
+  void deallocate(void* pointer, std::size_t /*bytes*/, StreamRef stream) noexcept override {
+    if (stream && flaw_ != Flaw::no_fence) Stream::borrow(stream).synchronize();
+    const std::lock_guard lock{mutex_};
+    if (flaw_ != Flaw::leak || ++served_ != 100) idle_.push_back(pointer);
+  }
+  std::optional<MemoryAttributes> attributes() const override { return upstream_.attributes(); }
+  Statistics statistics() const override {
+    const std::lock_guard lock{mutex_};
+    return {.live_bytes = (all_.size() - std::min(all_.size(), idle_.size())) * block_size};
+  }
+
+ private:
+  Resource upstream_;
+  Flaw flaw_;
+  mutable std::mutex mutex_;
+  std::vector<Buffer> all_;
+  std::vector<void*> idle_;
+  int served_ = 0;
+};
+
+void run_flawed(const Resource& upstream, Flaw flaw, std::uint64_t operations, StressTally& tally) {
+  tools::run_stress(Resource{std::make_shared<Flawed>(upstream, flaw)},
+                    {.threads = 2, .seed = 1, .limit = 8 * Flawed::block_size}, tally,
+                    [&] { return tally.operations < operations; });
+}
+
+/// The tool must see it in the contents, as it would on hardware.
+void expect_corruption(const Resource& upstream, Flaw flaw) {
+  StressTally tally;
+  run_flawed(upstream, flaw, 200'000, tally);
+  EXPECT_GT(tally.corruptions, 0U);
+  EXPECT_THAT(tally.failures(), testing::Contains(HasSubstr("but byte")));
+  if (is_simulated()) sim().take_violations();
+}
+
+TEST(Stress, PassesTheResourceThatTheFlawsAreAddedTo) {
+  StressTally tally;
+  run_flawed(make_resource(""), Flaw::none, 1000, tally);
+  EXPECT_THAT(tally.failures(), IsEmpty());
+}
+
+TEST(Stress, CatchesReuseWithNoFence) {
+  WEIR_REQUIRE_GPU();
+  expect_corruption(make_resource("device"), Flaw::no_fence);
+  expect_corruption(make_resource("host"), Flaw::no_fence);
+}
+
+TEST(Stress, CatchesOneBlockHandedOutTwice) { expect_corruption(make_resource(""), Flaw::twice); }
+
+TEST(Stress, CatchesOneLeakedBlock) {
+  StressTally tally;
+  run_flawed(make_resource(""), Flaw::leak, 1000, tally);
+  EXPECT_EQ(tally.leaked_bytes, Flawed::block_size);
+  EXPECT_TRUE(tally.failed());
+}
+
+/// In this process, the simulated driver also looks for races.
+TEST(Stress, FindsNothingWrongWithTheDeviceHeap) {
+  WEIR_REQUIRE_GPU();
+  StressTally tally;
+  tools::run_stress(make_resource("device,limit=32MiB"),
+                    {.threads = 3, .seed = 2, .limit = 32_MiB, .is_heap = true}, tally, [&] {
+                      const bool has_mixed = tally.recoveries > 0 && tally.streams_replaced > 0 &&
+                                             tally.frees_on_other_threads > 0;
+                      return tally.operations < (has_mixed ? 5000 : 200'000);
+                    });
+  EXPECT_THAT(tally.failures(), IsEmpty());
+  EXPECT_GT(tally.recoveries, 0U);
+  EXPECT_GT(tally.streams_replaced, 0U);
+  EXPECT_GT(tally.frees_on_other_threads, 0U);
+}
+
+class StressCommand : public testing::TestWithParam<const char*> {};
+
+TEST_P(StressCommand, Passes) {
+  const std::string spec = GetParam();
+  if (spec != "host") {
+    WEIR_REQUIRE_GPU();
+  }
+  const Outcome run =
+      Shell{}.run("weir stress --seconds 0.3 --limit 64MiB --seed 7 --json --resource " + spec);
+  EXPECT_EQ(run.status, 0);
+  EXPECT_EQ(run.err, "");
+  for (const char* line :
+       {"\"seed\": 7,", "\"operations\": [1-9]", "\"corruptions\": 0,", "\"leaked_bytes\": 0,"}) {
+    EXPECT_THAT(run.out, ContainsRegex(line));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Resources, StressCommand,
+                         testing::Values("host", "device", "device,stitch=false", "device-pool",
+                                         "device-plain", "pinned", "pinned-pool", "pinned-plain",
+                                         "host-numa", "managed"));
+
+TEST(Stress, RefusesBadArguments) {
+  for (const char* arguments : {"--threads 0", "--streams 0", "--seconds -1", "--seconds nan",
+                                "--seed -1", "--limit 1,5GiB", "--limit 0", "--resource nothing"}) {
+    const Outcome run = Shell{}.run(std::string{"weir stress "} + arguments);
+    EXPECT_EQ(run.status, 2) << arguments;
+    EXPECT_NE(run.err, "") << arguments;
+  }
+}
+
+}  // namespace
+}  // namespace weir::test
