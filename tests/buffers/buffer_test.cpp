@@ -83,15 +83,15 @@ TEST_F(BufferTest, AClosedBufferRefusesUseAndClosesAgainHarmlessly) {
   EXPECT_THROW(buffer.use_on(no_stream), InvalidArgument);
 }
 
-TEST_F(BufferTest, OfCountsAndAlignsElements) {
+TEST_F(BufferTest, AnArrayCountsAndAlignsElements) {
   struct alignas(4096) Wide {
     char first;
   };
   const HostResource memory;
-  const Buffer words = Buffer::of<std::uint32_t>(memory, 5, no_stream);
-  const Buffer wide = Buffer::of<Wide>(memory, 3, no_stream);
-  EXPECT_EQ(words.size(), 20U);
-  EXPECT_EQ(wide.size(), 12_KiB);
+  const Array<std::uint32_t> words{memory, 5, no_stream};
+  const Array<Wide> wide{memory, 3, no_stream};
+  EXPECT_EQ(words.buffer().size(), 20U);
+  EXPECT_EQ(wide.buffer().size(), 12_KiB);
   EXPECT_EQ(address_of(wide.data()) % 4096, 0U);
 }
 

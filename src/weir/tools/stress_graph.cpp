@@ -1,5 +1,7 @@
 #include <weir/tools/stress_graph.hpp>
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 #include <deque>
 #include <exception>
@@ -8,36 +10,56 @@
 #include <weir/buffers/buffer.hpp>
 #include <weir/buffers/operations.hpp>
 #include <weir/runtime/context.hpp>
+#include <weir/runtime/graph_builder.hpp>
 
 namespace weir::tools {
+namespace {
 
 using detail::driver;
 
-StressGraph::StressGraph(const Resource& resource, const Slice& output, const StressStream& stream,
-                         std::size_t largest, std::uint64_t seed)
-    : output_{output} {
-  CUstream handle = StreamRef{stream}.handle();
+/// As a program that knows nothing of weir captures. Returns the executable graph.
+std::shared_ptr<CUgraphExec_st> capture_plainly(CUstream stream,
+                                                const std::function<void()>& work) {
   // The strictest mode, so that a careless call on any thread ends it.
-  driver().stream_begin_capture(handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  driver().stream_begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
   std::exception_ptr failure;
   try {
-    record(resource, stream, largest, seed);
+    work();
   } catch (...) {
     failure = std::current_exception();
   }
   CUgraph graph = nullptr;
-  driver().stream_end_capture(handle, &graph);
+  driver().stream_end_capture(stream, &graph);
 
   const detail::RelaxedCapture relaxed;
-  const std::shared_ptr<void> owner{graph,
-                                    [](CUgraph dying) { driver().graph_destroy.unchecked(dying); }};
+  const absl::Cleanup destroy = [&] { driver().graph_destroy.unchecked(graph); };
   if (failure) std::rethrow_exception(failure);
   CUgraphExec executable = nullptr;
   driver().graph_instantiate(&executable, graph, 0ULL);
-  executable_ = {executable, [](CUgraphExec dying) {
-                   const detail::RelaxedCapture beside_captures;
-                   driver().graph_exec_destroy.unchecked(dying);
-                 }};
+  return {executable, [](CUgraphExec dying) {
+            const detail::RelaxedCapture beside_captures;
+            driver().graph_exec_destroy.unchecked(dying);
+          }};
+}
+
+}  // namespace
+
+StressGraph::StressGraph(const Resource& resource, const Slice& output, const StressStream& stream,
+                         std::size_t largest, std::uint64_t seed)
+    : output_{output} {
+  const auto work = [&] { record(resource, stream, largest, seed); };
+  if (stream.owned()) {
+    GraphBuilder builder{*stream.owned()};
+    builder.begin();
+    work();
+    builder.end();
+    launch_ = [graph = builder.complete()](StreamRef on) { graph.launch(on); };
+    return;
+  }
+  launch_ = [graph = capture_plainly(StreamRef{stream}.handle(), work)](StreamRef on) {
+    const detail::RelaxedCapture relaxed;
+    driver().graph_launch(graph.get(), on.handle());
+  };
 }
 
 void StressGraph::record(const Resource& resource, StreamRef stream, std::size_t largest,
@@ -63,10 +85,7 @@ void StressGraph::record(const Resource& resource, StreamRef stream, std::size_t
 
 void StressGraph::replay(Checker& checker, const StressStream& stream, std::size_t slot) const {
   fill(output_, std::uint8_t{0}, stream);
-  {
-    const detail::RelaxedCapture relaxed;
-    driver().graph_launch(static_cast<CUgraphExec>(executable_.get()), StreamRef{stream}.handle());
-  }
+  launch_(stream);
   for (const Pattern& result : results_) checker.check(result, stream, slot, 0);
 }
 

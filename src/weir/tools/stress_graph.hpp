@@ -1,8 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <span>
+#include <functional>
 #include <vector>
 
 #include <weir/tools/stress_checker.hpp>
@@ -16,7 +15,8 @@ class StressGraph {
   static constexpr std::size_t temporaries = 6;
   static constexpr std::size_t output_size = temporaries * Checker::sample_size;
 
-  /// Captures on `stream`, which no other thread may name. Whatever it throws, the capture is over.
+  /// Captures on `stream`, which no other thread may name: with a GraphBuilder if it is a Stream.
+  /// Whatever it throws, the capture is over.
   StressGraph(const Resource& resource, const Slice& output, const StressStream& stream,
               std::size_t largest, std::uint64_t seed);
 
@@ -28,7 +28,7 @@ class StressGraph {
 
   Slice output_;
   std::vector<Pattern> results_;
-  std::shared_ptr<void> executable_;
+  std::function<void(StreamRef)> launch_;
 };
 
 }  // namespace weir::tools

@@ -21,6 +21,7 @@ class StressStream {
 
   operator StreamRef() const { return owned_ ? StreamRef{*owned_} : ref_; }
   [[nodiscard]] Kind kind() const { return kind_; }
+  [[nodiscard]] const std::optional<Stream>& owned() const { return owned_; }
 
   /// Follows the work queued so far.
   [[nodiscard]] std::optional<Event> mark() const;

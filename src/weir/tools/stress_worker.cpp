@@ -218,9 +218,10 @@ void StressWorker::trim() {
 }
 
 void StressWorker::capture() {
-  // The heap may come back to an owned stream from another thread, but never to a raw one.
   const std::size_t slot = any_slot();
-  if (streams_[slot].kind() != Kind::raw) return;
+  const Kind kind = streams_[slot].kind();
+  const bool is_common = StreamRef{streams_[slot]}.handle() == StreamRef{shared_.common}.handle();
+  if ((kind != Kind::raw && kind != Kind::owned) || is_common) return;
   drop_graph();
   void* pointer = allocate(StressGraph::output_size, slot);
   if (pointer == nullptr) return;
