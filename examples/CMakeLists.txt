@@ -10,7 +10,7 @@ foreach(name capture)
   set(program ${PROJECT_BINARY_DIR}/bin/example-${name})
   add_custom_command(OUTPUT ${program}
     COMMAND ${WEIR_NVCC} -std=c++20 -I${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu
-            -L$<TARGET_FILE_DIR:weir> -lweir -Xlinker -rpath,\\$ORIGIN/../lib
+            -L$<TARGET_FILE_DIR:weir> -lweir -Xlinker -rpath,$ORIGIN/../lib
             -Xlinker --allow-shlib-undefined -o ${program}
     DEPENDS ${name}.cu weir
     VERBATIM)

@@ -174,6 +174,62 @@ TEST_F(GraphMemory, S36_AnOlderBufferFreedInsideWaitsForTheGraph) {
   }
 }
 
+TEST_F(GraphMemory, S36_AFreeOnAnotherThreadWaitsForTheGraphToo) {
+  GraphBuilder builder{Device{0}};
+  const Stream& stream = builder.stream();
+  const Buffer output{memory(), 8_MiB, stream};
+  Buffer input{memory(), 8_MiB, stream};
+  write(input, 7, stream);
+  stream.synchronize();
+  builder.begin();
+  copy(output, input, stream);
+  std::thread{[&] { input.close(); }}.join();
+  builder.end();
+  EXPECT_EQ(held_after_trim(), 16_MiB);
+  builder.complete().launch(stream);
+  EXPECT_TRUE(holds(output, 7, stream));
+}
+
+TEST_F(GraphMemory, S36_AFreeOnAForkFollowsTheWorkBeforeTheCapture) {
+  const Stream stream{Device{0}};
+  Buffer old{memory(), 8_MiB, stream};
+  const Stall stall{stream};
+  write(old, 1, stream);
+  GraphBuilder builder{stream};
+  builder.begin();
+  old.close(builder.fork().stream());
+  builder.close();
+  EXPECT_EQ(held_after_trim(), 8_MiB);
+}
+
+TEST_F(GraphMemory, ACaptureEndedByItsHandleVouchesForNoLaterFree) {
+  GraphBuilder builder{Device{0}};
+  const Stream& stream = builder.stream();
+  Buffer old{memory(), 8_MiB, stream};
+  const void* address = old.data();
+  builder.begin();
+  CUgraph graph = nullptr;
+  check(cuda().stream_end_capture(stream, &graph));
+  check(cuda().graph_destroy(graph));
+  const Stall stall{stream};
+  write(old, 1, stream);
+  old.close();
+  const RawCapture capture{stream};
+  EXPECT_NE(Buffer(memory(), 8_MiB, stream).data(), address);
+}
+
+TEST_F(GraphMemory, AnotherThreadCanHaveAStreamsMemoryAfterItsCapture) {
+  use(DeviceResource{Device{0}, {.limit = 16_MiB}});
+  const Stream stream{Device{0}};
+  std::thread{[&] {
+    RawCapture capture{stream};
+    Buffer{memory(), 2_MiB, stream}.close();
+    check(capture.end());
+    write(Buffer{memory(), 12_MiB, stream}, 1, stream);
+  }}.join();
+  EXPECT_NO_THROW(Buffer(memory(), 12_MiB, Stream{Device{0}}));
+}
+
 TEST_F(GraphMemory, S37_MemoryStaysWhileAnExecutableLivesOrRuns) {
   const Stream stream{Device{0}};
   Buffer output;

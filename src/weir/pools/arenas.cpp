@@ -31,6 +31,10 @@ CapturedOrder Arenas::borrow_order(Arena& arena, const Capture& capture) {
 
 Address Arenas::take(const std::shared_ptr<Arena>& arena, const Capture& capture, std::size_t size,
                      std::size_t alignment) {
+  {
+    const Locked locked{lock_};
+    if (arena->idle_bytes() < size) return 0;  // which spares a new fork its walk of the graph
+  }
   CapturedOrder order = borrow_order(*arena, capture);
   const Locked locked{lock_};
   by_block_.reserve(by_block_.size() + 1);
@@ -103,7 +107,7 @@ void Arenas::reap() {
     const auto entry = next++;
     if (!poll_all(entry->second->graphs)) continue;
     give_back(*entry->second);
-    by_pool_.erase(entry);
+    if (entry->second->idle_bytes() == 0) by_pool_.erase(entry);
   }
   reaped_at_ = gone;
 }

@@ -57,7 +57,7 @@ class Arenas {
   Commons& commons_;
   std::atomic<std::uint64_t> reaped_at_{0};
   mutable SpinLock lock_;
-  /// Those with a graph that may be alive. The others last as long as their live blocks.
+  /// Those with a live graph or idle bytes. The others last as long as their live blocks.
   absl::flat_hash_map<std::uint64_t, std::shared_ptr<Arena>> by_pool_ ABSL_GUARDED_BY(lock_);
   absl::flat_hash_map<Address, Origin> by_block_ ABSL_GUARDED_BY(lock_);
 };

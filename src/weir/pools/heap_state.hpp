@@ -22,9 +22,13 @@ struct HeapState {
   [[nodiscard]] bool stitches() const { return backing.source().mapper() != nullptr; }
   [[nodiscard]] const Seams* seams() const { return stitches() ? nullptr : &blocks; }
   [[nodiscard]] std::size_t pending_bytes() const {
-    return commons.pending_bytes() + arenas.idle_bytes();
+    return commons.pending_bytes() + arenas.idle_bytes() + lanes.unfenced_bytes();
   }
 
+  /// Shared by all who move memory about, so they never wait for each other. A request that is
+  /// about to fail takes it alone, to be sure that no memory is in transit. Nobody waits for the
+  /// GPU while holding it.
+  std::shared_mutex gate;
   Backing backing;
   BlockTable blocks;
   PageMap pages{backing, blocks};
@@ -32,12 +36,8 @@ struct HeapState {
   Allowance::Pool unfenced;
   Commons commons{seams()};
   Arenas arenas{seams(), blocks, views, commons};
-  Lanes lanes{backing.source(), seams(), commons, unfenced};
+  Lanes lanes{backing.source(), seams(), commons, unfenced, gate};
   Ledger ledger{lanes};
-  /// Shared by all who move memory about, so they never wait for each other. A request that is
-  /// about to fail takes it alone, to be sure that no memory is in transit. Nobody waits for the
-  /// GPU while holding it.
-  std::shared_mutex gate;
   std::atomic<std::size_t> handovers{0};
 };
 

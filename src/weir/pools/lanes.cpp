@@ -15,11 +15,12 @@ constexpr std::size_t largest_allowance = 4_MiB;
 }  // namespace
 
 Lanes::Lanes(const PageSource& source, const Seams* seams, Commons& commons,
-             Allowance::Pool& unfenced)
+             Allowance::Pool& unfenced, std::shared_mutex& gate)
     : source_{source},
       seams_{seams},
       commons_{commons},
       unfenced_{unfenced},
+      gate_{gate},
       most_unfenced_{std::min(largest_allowance, unfenced / 4)} {}
 
 void Lanes::Unpin::operator()(Lane* lane) const noexcept {
@@ -67,7 +68,10 @@ Lanes::Pinned Lanes::pin(const StreamUse& stream) {
   }
   Context* context = stream.handle() != nullptr ? &stream.context() : nullptr;
   if (context != nullptr) source_.check_user(context->device());
-  if (is_crowded) sweep(false);
+  if (is_crowded) {
+    const std::shared_lock gate{gate_};
+    sweep(false);
+  }
 
   const Locked locked{lock_};
   if (Pinned lane = pin_known(key)) return lane;
@@ -100,7 +104,10 @@ void Lanes::fence_recent(Lane& lane, CUstream stream) {
   Fences earlier;
   {
     const Locked locked{lane.lock};
-    if (lane.recent.empty() && lane.fences.size() < Lane::most_recent) return;
+    // A fence that waits for reclaim() would hold back all that the lane has, so it is replaced.
+    const bool has_good_fences = lane.fences.size() < Lane::most_recent &&
+                                 std::ranges::none_of(lane.fences, &Fence::needs_reclaim);
+    if (lane.recent.empty() && has_good_fences) return;
     if (lane.recent_bytes > lane.allowance.bytes() && ++lane.times_fenced >= fences_before_trust) {
       const std::size_t doubled = std::max(first_allowance, 2 * lane.allowance.bytes());
       lane.allowance.raise_to(std::min(doubled, most_unfenced_), unfenced_);
@@ -183,6 +190,15 @@ void Lanes::yield_all(const Lane* except, Whose whose) {
     send(std::move(free));
     send(std::move(recent));
   }
+}
+
+std::size_t Lanes::unfenced_bytes() const {
+  std::size_t bytes = 0;
+  for (Lane* lane = newest(); lane != nullptr; lane = lane->older) {
+    const Locked locked{lane->lock};
+    bytes += lane->recent_bytes;
+  }
+  return bytes;
 }
 
 void Lanes::retire_all() { sweep(true); }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <memory>
+#include <shared_mutex>
 #include <vector>
 
 #include <weir/pools/lane.hpp>
@@ -23,7 +24,8 @@ class Lanes {
   enum class Whose { any_thread, this_thread };
   using Pinned = std::unique_ptr<Lane, Unpin>;
 
-  Lanes(const PageSource& source, const Seams* seams, Commons& commons, Allowance::Pool& unfenced);
+  Lanes(const PageSource& source, const Seams* seams, Commons& commons, Allowance::Pool& unfenced,
+        std::shared_mutex& gate);
 
   /// The lane that probably has `key`; check that under its lock. Null if none is known.
   [[nodiscard]] Lane* guess(StreamKey key) const noexcept {
@@ -47,6 +49,7 @@ class Lanes {
   void yield_all(const Lane* except, Whose whose = Whose::any_thread);
   /// Retires every lane that no call is using. What cannot be fenced waits for reclaim().
   void retire_all();
+  [[nodiscard]] std::size_t unfenced_bytes() const;
 
   /// Lane::older leads from it to every other lane there has been, in use or not.
   [[nodiscard]] Lane* newest() const noexcept { return newest_.load(std::memory_order_acquire); }
@@ -86,6 +89,7 @@ class Lanes {
   const Seams* seams_;
   Commons& commons_;
   Allowance::Pool& unfenced_;
+  std::shared_mutex& gate_;
   std::size_t most_unfenced_;
   std::atomic<Lane*> newest_{nullptr};
   std::array<Slot, ways << set_bits> slots_;

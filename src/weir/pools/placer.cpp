@@ -106,7 +106,15 @@ Placement Placer::stitch() {
     if (Scraps{heap_.pages, free, request_.alignment}.bytes() < request_.size) return {};
     straight = straight_growth();
   }
-  return may_grow_to_settle(straight) ? extend() : build_view(0);
+  try {
+    if (may_grow_to_settle(straight)) return extend();
+  } catch (const OutOfMemory&) {  // That growth was only to spare the view.
+  }
+  try {
+    return build_view(0);
+  } catch (const OutOfMemory&) {  // Even a mapping takes a little memory. Others may yet free some.
+    return {};
+  }
 }
 
 Placement Placer::grow() {

@@ -117,15 +117,13 @@ Placement Refill::with(const Batch& more) {
 }
 
 Placement Refill::from_own_frees() {
-  if (lane_.buffered) heap_.lanes.fence_recent(lane_, stream_.handle());
-  Batch own;
   if (lane_.ordered) {
-    for (const Batch& batch : heap_.commons.take_from(lane_.key)) {
-      own.ranges.insert(own.ranges.end(), batch.ranges.begin(), batch.ranges.end());
-      own.fences.insert(own.fences.end(), batch.fences.begin(), batch.fences.end());
-    }
+    const std::vector<Batch> own = heap_.commons.take_from(lane_.key);
+    const Locked locked{lane_.lock};
+    for (const Batch& batch : own) lane_.accept(batch);
   }
-  return placer_.fit(own);
+  if (lane_.buffered) heap_.lanes.fence_recent(lane_, stream_.handle());
+  return placer_.fit();
 }
 
 Placement Refill::from_clean_piece() {

@@ -78,13 +78,17 @@ struct GraphBuilder::Session {
 
   void leave() noexcept {
     is_open = false;
-    timeline_of(origin).after_capture();
+    // If it was ended through the native handle, another builder may have the stream by now.
+    const detail::FencePtr present = timeline_of(origin).own_capture().graph;
+    if (!present || present == fences.graph) timeline_of(origin).leave_capture();
+    for (const Fork& fork : forks) timeline_of(fork.stream).leave_capture();
     if (pool) pool->is_capturing = false;
     forks.clear();
   }
 
   Stream origin;
   std::vector<Fork> forks;
+  detail::Timeline::OwnCapture fences;
   std::shared_ptr<GraphPool::State> pool;
   /// The one thread that may end it, or 0 for any.
   std::uint64_t thread = 0;
@@ -145,12 +149,17 @@ void GraphBuilder::begin(const Options& options) {
   }
   bool has_begun = false;
   try {
-    timeline_of(stream_).before_capture();
+    timeline_of(stream_).shut_out_others();
+    session->fences.before =
+        detail::record_fence(detail::StreamState::behind(stream_)->context(), stream_);
+    if (!session->fences.before) refuse("begin", "no event could be recorded on the stream");
     driver().stream_begin_capture(stream_.handle(), native(options.mode));
     has_begun = true;
-    if (const auto capture = session->pool ? Capture::on(stream_) : std::nullopt) {
-      capture->join_pool(session->pool->number);
-    }
+    const std::optional<Capture> capture = Capture::on(stream_);
+    if (!capture) refuse("begin", "another thread broke the capture at once");
+    if (session->pool) capture->join_pool(session->pool->number);
+    session->fences.graph = capture->graph_fence();
+    timeline_of(stream_).enter_capture(session->fences);
   } catch (...) {
     CUgraph graph = nullptr;
     if (has_begun) session->finish(graph);
@@ -176,9 +185,12 @@ void GraphBuilder::end() {
 GraphBuilder GraphBuilder::fork() {
   require_capture("fork");
   const Stream branch{stream_.device()};
+  // Joining a capture orders only the graph. A free on the branch must follow the earlier work too.
+  session_->fences.before->hold_back(branch);
   session_->forks.push_back({branch});
-  timeline_of(branch).note_capture();
+  timeline_of(branch).shut_out_others();
   order_after(branch, stream_);
+  timeline_of(branch).enter_capture(session_->fences);
   return {branch, session_};
 }
 

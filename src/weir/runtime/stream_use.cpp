@@ -72,8 +72,12 @@ std::optional<Capture> StreamUse::capture() const {
 
 void StreamUse::add_fences(Fences& fences) const {
   if (handle_ == nullptr) return;
-  if (const auto open = capture()) fences.push_back(open->graph_fence());
   const auto way_back = timeline();
+  if (FencePtr graph = way_back && is_capturing() ? way_back->own_capture().graph : nullptr) {
+    fences.push_back(std::move(graph));
+  } else if (const auto open = capture()) {
+    fences.push_back(open->graph_fence());
+  }
   FencePtr fence;
   if (way_back) {
     fence = way_back->request(false);

@@ -79,14 +79,19 @@ FencePtr Timeline::answer_to(std::uint64_t request) {
   return request <= answered_ ? answer_ : nullptr;
 }
 
+void Timeline::answer() {
+  if (!is_requested()) return;
+  // The capture may have been ended through the native handle. Its fences then stand for too
+  // little.
+  if (const FencePtr graph = own_capture().graph; graph && is_outside_capture(stream_)) {
+    if (own_capture().graph == graph) leave_capture();
+  }
+  record(Caller::named);
+}
+
 void Timeline::record(Caller caller) noexcept try {
-  const int unasked = caller != Caller::named ? 1 : 0;
   ++visitors_;
-  unasked_visitors_ += unasked;
-  const absl::Cleanup leave = [&] {
-    unasked_visitors_ -= unasked;
-    --visitors_;
-  };
+  const absl::Cleanup leave = [this] { --visitors_; };
   const std::uint64_t requests = requests_;
   if (answered_ >= requests) return;
 
@@ -97,8 +102,7 @@ void Timeline::record(Caller caller) noexcept try {
     fence = drain_fence(present);
   } else if (stream_ != CU_STREAM_LEGACY && !is_outside_capture(stream_)) {
     trusted_until_ = Clock::time_point{};
-    const Locked locked{lock_};
-    fence = before_capture_;
+    fence = own_capture().before;
   } else if (stream_ == CU_STREAM_LEGACY || may_record(caller, requests)) {
     if (answered_ < requests) fence = record_fence(present, stream_);
   }
@@ -113,19 +117,19 @@ void Timeline::record(Caller caller) noexcept try {
 bool Timeline::may_touch_capture() {
   const std::uint64_t capturer = capturer_;
   const bool is_capturer = capturer == thread_serial();
-  {
-    const Locked locked{lock_};
-    if (before_capture_) return is_capturer;  // weir began it, and knows on which thread.
-  }
+  if (in_own_capture_) return is_capturer;
   if (is_capturer && !contested_) return true;
   const bool is_likely = capturer == 0 && maker_ == thread_serial() && !contested_;
   return stays(true, is_likely ? short_watch : long_watch, every_request);
 }
 
 bool Timeline::may_record(Caller caller, std::uint64_t request) {
+  if (others_shut_out_) return false;
   const std::uint64_t capturer = capturer_;
-  if (caller != Caller::named && capturer != 0 && capturer != thread_serial()) return false;
-  if (contested_) return stays(false, long_watch, request);
+  const bool another_captures =
+      caller != Caller::named && capturer != 0 && capturer != thread_serial();
+  if (another_captures && caller == Caller::last_user) return false;
+  if (contested_ || another_captures) return stays(false, long_watch, request);
   const Clock::time_point now = Clock::now();
   if (caller != Caller::stranger && now < trusted_until_.load()) return true;
   // Watching would cost a short-lived stream more than making it did.
@@ -149,21 +153,29 @@ bool Timeline::stays(bool capturing, Clock::duration time, std::uint64_t until_a
   return true;
 }
 
-void Timeline::note_capture() {
-  if (capturer_.exchange(thread_serial()) == thread_serial()) return;
-  while (unasked_visitors_ != 0) std::this_thread::yield();
-}
-
-void Timeline::before_capture() {
+void Timeline::shut_out_others() {
   note_capture();
-  FencePtr fence = record_fence(context_, stream_);
-  const Locked locked{lock_};
-  before_capture_.swap(fence);
+  others_shut_out_ = true;
+  while (visitors_ != 0) std::this_thread::yield();
 }
 
-void Timeline::after_capture() noexcept {
+void Timeline::enter_capture(OwnCapture capture) noexcept {
   const Locked locked{lock_};
-  before_capture_.reset();
+  std::swap(own_capture_, capture);
+  in_own_capture_ = true;
+}
+
+void Timeline::leave_capture() noexcept {
+  const Locked locked{lock_};
+  own_capture_ = {};
+  in_own_capture_ = false;
+  others_shut_out_ = false;
+  capturer_ = 0;
+}
+
+Timeline::OwnCapture Timeline::own_capture() {
+  const Locked locked{lock_};
+  return own_capture_;
 }
 
 void Timeline::close() {

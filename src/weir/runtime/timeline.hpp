@@ -23,24 +23,33 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   /// A fence that will follow the work queued so far. It is recorded at once for the thread that
   /// last named the stream, and for the legacy stream, which is never touched itself.
   FencePtr request(bool as_last_user);
+  /// Whether the next call that names the stream must call answer().
   [[nodiscard]] bool is_requested() const noexcept {
-    return requests_.load(std::memory_order_relaxed) != answered_.load(std::memory_order_relaxed);
+    constexpr auto relaxed = std::memory_order_relaxed;
+    return requests_.load(relaxed) != answered_.load(relaxed) || in_own_capture_.load(relaxed);
   }
   /// Records the requested fences if it can. For a call that names the stream.
-  void answer() {
-    if (is_requested()) record(Caller::named);
-  }
+  void answer();
 
   /// For a free on the stream while it captures. False if the capture is seen to be another
   /// thread's.
   bool may_touch_capture();
-  /// The calling thread captures on the stream. From now on no other records on it unasked.
-  void note_capture();
+  /// The calling thread captures on the stream. Others are then warier of it.
+  void note_capture() noexcept { capturer_ = thread_serial(); }
 
-  /// For a capture that weir itself begins and ends. A fence from just before it answers requests
-  /// meanwhile, so the capture can have the memory that the stream had freed.
-  void before_capture();
-  void after_capture() noexcept;
+  /// A capture that weir itself begins.
+  struct OwnCapture {
+    /// Recorded just before. It answers requests meanwhile, so the capture can have the memory
+    /// that the stream had freed.
+    FencePtr before;
+    FencePtr graph;
+  };
+  /// Keeps other threads off the stream until leave_capture().
+  void shut_out_others();
+  void enter_capture(OwnCapture capture) noexcept;
+  void leave_capture() noexcept;
+  /// Both are null if there is none.
+  OwnCapture own_capture();
 
   /// Once this returns, the stream is never touched again.
   void close();
@@ -63,21 +72,22 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   CUstream stream_;
   std::atomic<std::uint64_t> requests_{0};
   std::atomic<std::uint64_t> answered_{0};
+  std::atomic<bool> in_own_capture_{false};
   std::atomic<bool> closed_{false};
-  /// Threads in record(), and those of them that came unasked.
+  /// Threads in record().
   std::atomic<int> visitors_{0};
-  std::atomic<int> unasked_visitors_{0};
 
   std::uint64_t maker_ = thread_serial();
   Clock::time_point made_at_ = Clock::now();
   std::atomic<std::uint64_t> capturer_{0};
+  std::atomic<bool> others_shut_out_{false};
   std::atomic<bool> contested_{false};
   std::atomic<Clock::time_point> trusted_until_{};
 
   SpinLock lock_;
   /// Follows the work before every request up to `answered_`.
   FencePtr answer_ ABSL_GUARDED_BY(lock_);
-  FencePtr before_capture_ ABSL_GUARDED_BY(lock_);
+  OwnCapture own_capture_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace weir::detail
