@@ -3,6 +3,8 @@
 #include <random>
 #include <utility>
 
+#include <weir/buffers/array.hpp>
+
 #include "resources/conformance_fixture.hpp"
 
 namespace weir::test {
