@@ -6,6 +6,7 @@
 #include <optional>
 #include <thread>
 
+#include <weir/buffers/array.hpp>
 #include <weir/buffers/buffer.hpp>
 
 #include "resources/conformance_contents.hpp"

@@ -273,10 +273,20 @@ void expect_bounded(const Resource& memory, int rounds, const std::function<void
   }
 }
 
-// The bookkeeping is the same in every heap, so those that do not stitch get fewer rounds.
+// The bookkeeping is the same in every heap, so the full count is for `device` alone. Under a
+// sanitizer a thread costs ten times as much.
+int short_lives(const Resource& memory, bool is_main_heap) {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+  constexpr int full = 10'000;
+#else
+  constexpr int full = 100'000;
+#endif
+  return is_main_heap && memory.name() == "device" ? full : 2'000;
+}
+
 WEIR_SCENARIO(S10_ShortLivedStreamsLeaveLittleBehind, .streams = owned | raw) {
   const Resource memory = make();
-  expect_bounded(memory, has(stitches) ? 100'000 : 2'000, [&] {
+  expect_bounded(memory, short_lives(memory, has(stitches)), [&] {
     const TestStream stream{kind};
     Buffer{memory, 64_KiB, stream}.close();
   });
@@ -287,7 +297,7 @@ WEIR_SCENARIO(S10_ShortLivedThreadsLeaveLittleBehind, .streams = per_thread | no
   const TestStream stream{kind};
   // A few at a time: a busy machine is slow to wake each, and glibc caches only a few stacks.
   constexpr int batch = 4;
-  expect_bounded(memory, (has(stitches) ? 100'000 : 2'000) / batch, [&] {
+  expect_bounded(memory, short_lives(memory, has(stitches)) / batch, [&] {
     on_threads(batch, [&](int) {
       Buffer{memory, 64_KiB, stream}.close();
       if (has(driver_pool)) stream.wait();
