@@ -24,7 +24,7 @@ function(weir_add_test name)
                        PROPERTIES ${properties})
 endfunction()
 
-foreach(folder sim support runtime pools resources buffers graphs plugins tools)
+foreach(folder sim support runtime pools resources buffers graphs plugins tools fuzz)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
