@@ -1,4 +1,4 @@
-foreach(folder runtime pools resources buffers)
+foreach(folder runtime pools resources buffers plugins)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

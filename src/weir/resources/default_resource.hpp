@@ -5,7 +5,8 @@
 
 namespace weir {
 
-/// Until one is set it is the heap, made on first use, and unstitched if the device needs that.
+/// Until one is set it is what WEIR_CONF describes, made on first use. Without that it is the heap,
+/// unstitched if the device needs that. Throws InvalidArgument for a mistake in WEIR_CONF.
 /// A resource that has been a default is never destroyed, so its blocks and this reference stay
 /// valid.
 [[nodiscard]] WEIR_API const Resource& default_resource(Device device);

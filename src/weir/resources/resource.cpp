@@ -55,6 +55,14 @@ const std::shared_ptr<MemoryResource>& Resource::lease() const noexcept {
   return leases_->by_thread[detail::thread_serial() % leases_->by_thread.size()];
 }
 
+void Resource::deallocate_sync(void* pointer, std::size_t bytes,
+                               std::size_t alignment) const noexcept {
+  detail::reporting([&] {
+    checked(alignment);  // A 0 here was meant as a stream, whose work may still use the block.
+    deallocate(pointer, bytes, no_stream);
+  });
+}
+
 std::size_t Resource::checked(std::size_t alignment) {
   if (!std::has_single_bit(alignment)) {
     throw InvalidArgument{absl::StrCat("an alignment must be a power of two, and ", alignment,

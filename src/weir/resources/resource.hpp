@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -13,6 +14,12 @@
 #include <weir/runtime/units.hpp>
 
 namespace weir {
+
+namespace detail {
+/// Such as cuda::stream_ref, whose header weir's users should not have to compile.
+template <class T>
+concept StreamWrapper = std::same_as<decltype(std::declval<const T&>().get()), CUstream>;
+}  // namespace detail
 
 /// What implements a Resource. Derive from it to make your own; it must be thread-safe.
 class WEIR_API MemoryResource {
@@ -68,6 +75,45 @@ class WEIR_API Resource {
   void deallocate(void* pointer, std::size_t bytes, StreamRef stream,
                   std::span<const StreamRef> others) const noexcept {
     if (pointer != nullptr) target_->deallocate_after(pointer, bytes, stream, others);
+  }
+
+  // What cuda::mr asks for; <weir/plugins/cuda_mr.hpp> has the rest. The synchronous ones use
+  // no_stream. Where a stream could stand, only an exact type matches, so that a 0 meant as a
+  // stream is never taken for an alignment.
+  [[nodiscard]] void* allocate_sync(std::size_t bytes,
+                                    std::size_t alignment = default_alignment) const {
+    return allocate(bytes, no_stream, alignment);
+  }
+  void deallocate_sync(void* pointer, std::size_t bytes,
+                       std::size_t alignment = default_alignment) const noexcept;
+  template <detail::StreamWrapper Wrapper>
+  [[nodiscard]] void* allocate(Wrapper stream, std::size_t bytes,
+                               std::size_t alignment = default_alignment) const {
+    return allocate(bytes, stream.get(), alignment);
+  }
+  template <detail::StreamWrapper Wrapper>
+  void deallocate(Wrapper stream, void* pointer, std::size_t bytes,
+                  std::size_t /*alignment*/ = default_alignment) const noexcept {
+    deallocate(pointer, bytes, stream.get());
+  }
+  // The same four, as CCCL 3.0 spells them.
+  template <std::same_as<std::size_t> Size>
+  [[nodiscard]] void* allocate(std::size_t bytes, Size alignment) const {
+    return allocate_sync(bytes, alignment);
+  }
+  template <std::same_as<std::size_t> Size>
+  void deallocate(void* pointer, std::size_t bytes, Size alignment) const noexcept {
+    deallocate_sync(pointer, bytes, alignment);
+  }
+  template <detail::StreamWrapper Wrapper>
+  [[nodiscard]] void* allocate_async(std::size_t bytes, std::size_t alignment,
+                                     Wrapper stream) const {
+    return allocate(stream, bytes, alignment);
+  }
+  template <detail::StreamWrapper Wrapper>
+  void deallocate_async(void* pointer, std::size_t bytes, std::size_t alignment,
+                        Wrapper stream) const noexcept {
+    deallocate(stream, pointer, bytes, alignment);
   }
 
   [[nodiscard]] std::string name() const { return target_->name(); }

@@ -1,0 +1,104 @@
+// The part of the C interface that other programs load as their allocator.
+#include <array>
+#include <atomic>
+
+#include <weir/plugins/block_notes.hpp>
+#include <weir/plugins/c_boundary.hpp>
+#include <weir/resources/default_resource.hpp>
+#include <weir/runtime/context.hpp>
+#include <weir/runtime/error.hpp>
+#include <weir/runtime/pointer_query.hpp>
+#include <weir/runtime/process.hpp>
+#include <weir/runtime/report.hpp>
+
+namespace weir::detail {
+namespace {
+
+/// Set once there is a block that a fork could copy.
+std::atomic<const Birth*> first_use{nullptr};
+
+/// Where a GPU's blocks are freed to unless a note says otherwise: its default at its first use
+/// here. So a block finds its way home after the default has changed.
+const Resource& first_default(int device) {
+  static std::array<std::atomic<const Resource*>, 256> firsts{};
+  const auto index = static_cast<std::size_t>(device);
+  const Resource* first =
+      index < firsts.size() ? firsts[index].load(std::memory_order_acquire) : nullptr;
+  if (first != nullptr) [[likely]] {
+    return *first;
+  }
+  const Resource& present = default_resource(Device{device});
+  static const Birth birth;
+  first_use = &birth;
+  return firsts.at(index).compare_exchange_strong(first, &present) ? present : *first;
+}
+
+void* plugin_allocate(std::size_t bytes, int device, StreamRef stream) {
+  const Resource& first = first_default(device);
+  const Resource& present = default_resource(Device{device});
+  void* pointer = present.allocate(bytes, stream);
+  if (&present == &first || pointer == nullptr) [[likely]] {
+    return pointer;
+  }
+  try {
+    note_owner(pointer, present);
+  } catch (...) {
+    present.deallocate(pointer, bytes, stream);
+    throw;
+  }
+  return pointer;
+}
+
+template <class Allocate>
+void* null_on_failure(Allocate&& allocate) noexcept {
+  try {
+    return allocate();
+  } catch (...) {
+    if (note_failure() != WEIR_ERROR_OUT_OF_MEMORY)
+      reporting([] { throw Error{weir_last_error()}; });
+    return nullptr;
+  }
+}
+
+/// A negative `device` is that of the block.
+void free_after_device(void* pointer, int device) noexcept {
+  const Birth* birth = first_use;
+  if (pointer == nullptr || (birth != nullptr && !birth->may_clean_up())) return;
+  reporting([&] {
+    if (device < 0) device = query_pointer(pointer).device;
+    if (device < 0) device = Device::current().ordinal();
+    const Resource& resource = first_default(device);
+    Context::of(device).synchronize();
+    free_from_c(resource, pointer, 0, no_stream);
+  });
+}
+
+}  // namespace
+}  // namespace weir::detail
+
+void* weir_malloc(size_t bytes, int device, weir_stream stream) {
+  using namespace weir::detail;
+  return null_on_failure([&] { return plugin_allocate(bytes, device, from_c(stream)); });
+}
+
+void weir_free(void* pointer, size_t bytes, int device, weir_stream stream) {
+  using namespace weir::detail;
+  if (pointer == nullptr) return;
+  reporting([&] { free_from_c(first_default(device), pointer, bytes, from_c(stream)); });
+}
+
+void* weir_malloc_sync(size_t bytes) {
+  using namespace weir::detail;
+  return null_on_failure(
+      [&] { return plugin_allocate(bytes, weir::Device::current().ordinal(), weir::no_stream); });
+}
+
+void weir_free_sync(void* pointer) { weir::detail::free_after_device(pointer, -1); }
+
+void* weir_malloc_sync_on(void* /*context*/, size_t bytes, int device) {
+  return weir_malloc(bytes, device, WEIR_NO_STREAM);
+}
+
+void weir_free_sync_on(void* /*context*/, void* pointer, int device) {
+  weir::detail::free_after_device(pointer, device);
+}

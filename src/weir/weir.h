@@ -1,0 +1,107 @@
+/* weir's C interface. It needs no CUDA header, and any thread may call any function. */
+#ifndef WEIR_WEIR_H
+#define WEIR_WEIR_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* It rises when functions or fields are added. Nothing is ever removed or changed. */
+#define WEIR_ABI_VERSION 1
+
+/* The same type as CUstream and cudaStream_t. Null is the legacy default stream, however the
+ * caller was compiled; the per-thread one is cudaStreamPerThread. */
+typedef struct CUstream_st* weir_stream;
+
+/* In place of a stream: an allocation is ready at once for the CPU and every stream, and a free
+ * promises that all work on the block has finished. */
+#define WEIR_NO_STREAM ((weir_stream)(-1))
+
+typedef enum weir_status {
+  WEIR_SUCCESS = 0,
+  WEIR_ERROR_OUT_OF_MEMORY = 1,
+  WEIR_ERROR_INVALID_ARGUMENT = 2,
+  WEIR_ERROR_NOT_SUPPORTED = 3,
+  WEIR_ERROR_CAPTURE = 4,
+  WEIR_ERROR_DRIVER = 5,
+  WEIR_ERROR_OTHER = 6
+} weir_status;
+
+/* A handle to a source of memory. */
+typedef struct weir_resource weir_resource;
+
+/* The fields of weir::Statistics. */
+typedef struct weir_statistics {
+  size_t live_bytes;
+  size_t peak_live_bytes;
+  size_t held_bytes;
+  size_t peak_held_bytes;
+  size_t limit;
+  size_t pending_bytes;
+  size_t pages_mapped;
+  size_t views_built;
+  size_t views_evicted;
+  size_t handovers;
+} weir_statistics;
+
+/* That of the library that was loaded. */
+int weir_abi_version(void);
+/* Why this thread's last failed call failed, or "". It is valid until the next one fails. */
+const char* weir_last_error(void);
+/* `handler` gets the errors of frees, on any thread. Null restores printing to stderr. */
+weir_status weir_set_error_handler(void (*handler)(const char* message, void* context),
+                                   void* context);
+
+/* Resources. A failed call leaves its result untouched. */
+
+/* `spec` is text such as "device,limit=8GiB". */
+weir_status weir_resource_create(const char* spec, weir_resource** result);
+/* A new handle to the default resource of a GPU. */
+weir_status weir_default_resource(int device, weir_resource** result);
+weir_status weir_set_default_resource(int device, const weir_resource* resource);
+/* Ends a handle, which may be null. Free a resource's blocks before its last handle ends. */
+void weir_resource_destroy(weir_resource* resource);
+
+/* An `alignment` of 0 is 256. The result is null for 0 bytes. */
+weir_status weir_allocate(const weir_resource* resource, size_t bytes, weir_stream stream,
+                          size_t alignment, void** result);
+/* Frees after the work queued on `stream` so far. */
+void weir_deallocate(const weir_resource* resource, void* pointer, weir_stream stream);
+/* The block will be reused only after what `stream` has been given by the time of the free. The
+ * stream must be alive then, and the free must be one of this header's. */
+weir_status weir_use_on(void* pointer, weir_stream stream);
+
+/* `size` is sizeof(weir_statistics), so that later versions can add fields. */
+weir_status weir_get_statistics(const weir_resource* resource, weir_statistics* result,
+                                size_t size);
+weir_status weir_reset_peaks(const weir_resource* resource);
+/* Gives idle memory back to the system, down to `keep` held bytes. */
+weir_status weir_trim(const weir_resource* resource, size_t keep);
+/* Waits for the whole device, then takes back what was freed but could not be fenced. No capture
+ * may be open, on any thread. */
+weir_status weir_reclaim(const weir_resource* resource);
+
+/* Plugin entry points, on each GPU's default resource. They return null for 0 bytes and on failure.
+ * Hosts seldom ask why, so a failure other than out-of-memory also goes to the error handler. */
+
+void* weir_malloc(size_t bytes, int device, weir_stream stream);
+/* `bytes` may be 0 if it is not known. */
+void weir_free(void* pointer, size_t bytes, int device, weir_stream stream);
+
+/* Like cudaMalloc, on the current GPU. */
+void* weir_malloc_sync(size_t bytes);
+/* Like cudaFree: it waits for the block's whole GPU, so no capture may be open. */
+void weir_free_sync(void* pointer);
+
+/* The same two, for hosts that pass a context and a GPU, as CuPy does. `context` is ignored. */
+void* weir_malloc_sync_on(void* context, size_t bytes, int device);
+void weir_free_sync_on(void* context, void* pointer, int device);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,20 @@
+weir_add_test(plugins_test SOURCES c_api_test.cpp LIBRARIES weir_test_harness weir
+              ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
+
+find_package(dlpack CONFIG QUIET)
+if(dlpack_FOUND)
+  target_sources(plugins_test PRIVATE containers_test.cpp)
+  target_link_libraries(plugins_test PRIVATE dlpack::dlpack)
+else()
+  message(STATUS "weir: skipping the tests of DLPack and the allocators. ./dev test fetches DLPack.")
+endif()
+
+find_path(WEIR_CCCL_INCLUDE_DIR cuda/memory_resource NO_DEFAULT_PATH
+          PATHS ${WEIR_CUDA_INCLUDE_DIR}/cccl ${WEIR_DEPS_DIR}/rmm/librmm/include/rapids)
+if(WEIR_CCCL_INCLUDE_DIR)
+  target_sources(plugins_test PRIVATE cuda_mr_test.cpp)
+  target_include_directories(plugins_test SYSTEM PRIVATE ${WEIR_CCCL_INCLUDE_DIR})
+  target_compile_definitions(plugins_test PRIVATE LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
+else()
+  message(STATUS "weir: skipping the tests of cuda::mr, as CCCL is missing.")
+endif()

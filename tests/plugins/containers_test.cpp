@@ -1,0 +1,122 @@
+// The standard allocators, and DLPack.
+#include <list>
+#include <vector>
+
+#include <weir/plugins/allocator.hpp>
+#include <weir/plugins/dlpack.hpp>
+#include <weir/weir.hpp>
+
+#include "runtime/harness.hpp"
+#include "support/support.hpp"
+
+namespace weir::test {
+namespace {
+
+TEST(Allocators, BackStandardContainers) {
+  const HostResource host;
+  {
+    const Allocator<int> allocator{host};
+    std::vector<int, Allocator<int>> numbers(1000, 7, allocator);
+    EXPECT_EQ(host.statistics().live_bytes, 4000U);
+    const std::list<int, Allocator<int>> nodes(numbers.begin(), numbers.end(), allocator);
+    EXPECT_EQ(nodes.back(), 7);
+    EXPECT_FALSE(allocator == Allocator<char>{HostResource{}});
+    EXPECT_THROW(static_cast<void>(allocator.allocate(unlimited / 2)), OutOfMemory);
+  }
+  PmrResource pmr{host};
+  {
+    const std::pmr::vector<char> text(123, 'x', &pmr);
+    EXPECT_EQ(host.statistics().live_bytes, 123U);
+  }
+  void* empty = pmr.allocate(0, 4096);
+  EXPECT_EQ(address_of(empty) % 4096, 0U);
+  EXPECT_EQ(host.statistics().live_bytes, 1U);
+  pmr.deallocate(empty, 0, 4096);
+  EXPECT_EQ(host.statistics().live_bytes, 0U);
+}
+
+TEST(Allocators, S08_AQueuedCopyOutlivesItsVector) {
+  WEIR_REQUIRE_GPU();
+  const Device gpu{0};
+  EXPECT_TRUE(
+      throws<InvalidArgument>("CPU", [&] { static_cast<void>(PmrResource{DeviceResource{gpu}}); }));
+  const Stream stream{gpu};
+  const Allocator<unsigned> pinned{PinnedResource{gpu}, stream};
+  std::optional<std::vector<unsigned, Allocator<unsigned>>> first{std::in_place, 1024, 1U, pinned};
+  Stall stall{stream};
+  Readback copy{first->data(), 4_KiB, stream};
+  first.reset();
+  const std::vector<unsigned, Allocator<unsigned>> second(1024, 2U, pinned);
+  stall.release();
+  EXPECT_TRUE(copy.all_equal(1));
+}
+
+TEST(DLPack, DescribesAndOwnsABuffer) {
+  const HostResource host;
+  Buffer buffer{host, 24, no_stream};
+  const void* data = buffer.data();
+  const auto as_floats = [&](std::int64_t rows) {
+    return to_dlpack(std::move(buffer), no_stream, {kDLFloat, 32, 1}, {rows, 3});
+  };
+  EXPECT_TRUE(throws<InvalidArgument>("36 bytes", [&] { as_floats(3); }));
+  EXPECT_TRUE(throws<InvalidArgument>("negative", [&] { as_floats(-2); }));
+  DLManagedTensor* managed = as_floats(2);
+  DLTensor& tensor = managed->dl_tensor;
+  EXPECT_EQ(tensor.device.device_type, kDLCPU);
+  EXPECT_EQ(tensor.strides[0], 3);
+
+  const auto import = [&] { return from_dlpack(managed, no_stream, no_stream); };
+  tensor.strides[0] = 4;
+  EXPECT_TRUE(throws<InvalidArgument>("contiguous", import));
+  tensor.shape[0] = 1;
+  tensor.byte_offset = 12;
+  tensor.device.device_type = kDLROCM;
+  EXPECT_TRUE(throws<NotSupported>("device type", import));
+  tensor.device.device_type = kDLCPU;
+  Buffer row = import();
+  EXPECT_EQ(address_of(row.data()), address_of(data) + 12);
+  EXPECT_EQ(row.size(), 12U);
+  EXPECT_EQ(host.statistics().live_bytes, 24U);
+  row.close();
+  EXPECT_EQ(host.statistics().live_bytes, 0U);
+}
+
+TEST(DLPack, NamesEachKindOfMemory) {
+  WEIR_REQUIRE_GPU();
+  const Device gpu{device_count() - 1};
+  const auto expect = [](const Resource& memory, DLDeviceType type, int ordinal) {
+    DLManagedTensor* managed = to_dlpack(Buffer{memory, 8, no_stream}, no_stream);
+    EXPECT_EQ(managed->dl_tensor.device.device_type, type);
+    EXPECT_EQ(managed->dl_tensor.device.device_id, ordinal);
+    managed->deleter(managed);
+  };
+  expect(DeviceResource{gpu}, kDLCUDA, gpu.ordinal());
+  expect(PinnedResource{gpu}, kDLCUDAHost, 0);
+  EXPECT_EQ(dlpack_device({.kind = MemoryKind::managed}).device_type, kDLCUDAManaged);
+}
+
+TEST(DLPack, OrdersEveryHandOverAndTheFree) {
+  WEIR_REQUIRE_GPU();
+  Reports reports;
+  const Device gpu{0};
+  const DeviceResource memory{gpu};
+  const Stream maker{gpu};
+  const RawStream middle, user;
+  Buffer buffer{memory, 4_KiB, maker};
+  Stall late_writer{maker};
+  Stall late_reader{user};
+  fill(buffer.data(), 4_KiB, 1, maker);
+  Buffer imported =
+      from_dlpack(to_dlpack(std::move(buffer), middle.get()), middle.get(), user.get());
+  Readback seen{imported.data(), 4_KiB, user};
+  imported.close();
+  const Buffer next{memory, 4_KiB, maker};
+  fill(next.data(), 4_KiB, 2, maker);
+  late_writer.release();
+  late_reader.release();
+  EXPECT_TRUE(seen.all_equal(1));
+  maker.synchronize();
+}
+
+}  // namespace
+}  // namespace weir::test
