@@ -5,12 +5,15 @@ deps=$PWD/.deps
 
 cuda_wheels=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88)
 rmm_wheels=(librmm-cu13==25.10.0 rapids-logger==0.1.19)
+# With the later generation of cuda::mr, for the examples.
+rmm_next_wheels=(librmm-cu13==26.10.0 rapids-logger==0.3.0)
 
 # By the name that cmake/probe reports.
 declare -A debian_packages=(
   [absl]=libabsl-dev
   [benchmark]=libbenchmark-dev
   [CLI11]=libcli11-dev
+  [dlpack]=libdlpack-dev
   [GTest]="libgtest-dev libgmock-dev"
   [LibLZMA]=liblzma-dev
   [nlohmann_json]=nlohmann-json3-dev
@@ -20,6 +23,7 @@ declare -A upstream=(
   [absl]="abseil/abseil-cpp 20220623.1 -DABSL_PROPAGATE_CXX_STD=ON"
   [benchmark]="google/benchmark v1.7.1 -DBENCHMARK_ENABLE_TESTING=OFF -DBENCHMARK_ENABLE_WERROR=OFF"
   [CLI11]="CLIUtils/CLI11 v2.1.2 -DCLI11_BUILD_TESTS=OFF -DCLI11_BUILD_EXAMPLES=OFF -DCLI11_BUILD_DOCS=OFF"
+  [dlpack]="dmlc/dlpack v1.0 -DBUILD_MOCK=OFF"
   [GTest]="google/googletest release-1.12.1"
   [LibLZMA]="tukaani-project/xz v5.4.1"
   [nlohmann_json]="nlohmann/json v3.11.2 -DJSON_BuildTests=OFF"
@@ -115,6 +119,11 @@ fetch_cuda() {
 
 fetch_rmm() {
   pip_unpack rmm --no-deps "${rmm_wheels[@]}" || say "could not fetch RMM; going on without it"
+}
+
+fetch_rmm_next() {
+  pip_unpack rmm_next --no-deps "${rmm_next_wheels[@]}" ||
+    say "could not fetch the newer RMM; going on without it"
 }
 
 # Sets `missing` to those of the named packages that the build would not find.

@@ -67,7 +67,7 @@ lint_shell() {
 run_lint() {
   [[ $# == 0 || $* == --fix ]] || die "./dev lint takes only --fix"
   git rev-parse --git-dir &>/dev/null || die "./dev lint needs git, and a clone to list the sources"
-  fetch_missing GTest benchmark
+  fetch_missing GTest benchmark dlpack
   fetch_rmm
   configure build -DWEIR_BUILD_TESTS=ON -DWEIR_BUILD_BENCH=ON
   local linter failed=()
