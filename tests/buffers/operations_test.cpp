@@ -121,11 +121,10 @@ TEST(WithNoStream, ForeignMemoryReportsTheNodeThatItIsBoundTo) {
 
 TEST(Foreign, EachKindIsRecognised) {
   WEIR_REQUIRE_GPU();
-  const Device gpu{0};
   for (const MemoryKind kind : kinds) {
     const MemoryAttributes found = foreign(kind).attributes();
     EXPECT_EQ(found.kind, kind);
-    EXPECT_EQ(found.device, kind == MemoryKind::host ? -1 : gpu.ordinal());
+    EXPECT_EQ(found.device, kind == MemoryKind::host ? -1 : 0);
     EXPECT_EQ(found.host_accessible, kind != MemoryKind::device);
     EXPECT_EQ(found.device_accessible, kind != MemoryKind::host);
     EXPECT_EQ(found.managed, kind == MemoryKind::managed);

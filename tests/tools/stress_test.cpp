@@ -115,10 +115,6 @@ TEST_P(StressCommand, Passes) {
   if (spec != "host") {
     WEIR_REQUIRE_GPU();
   }
-  if (spec == "pinned-pool" && is_simulated()) {
-    GTEST_SKIP()
-        << "the simulation unmaps a pool's block under host functions queued before its free";
-  }
   const Outcome run =
       Shell{}.run("weir stress --seconds 0.3 --limit 64MiB --seed 7 --json --resource " + spec);
   EXPECT_EQ(run.status, 0);

@@ -5,11 +5,11 @@ target_sources(weir_objects PRIVATE
   backing.cpp
   backlog.cpp
   block_table.cpp
+  chores.cpp
   commons.cpp
   driver_pool.cpp
   extents.cpp
   free_set.cpp
-  graveyard.cpp
   heap.cpp
   host_pages.cpp
   lane.cpp

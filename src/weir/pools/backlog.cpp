@@ -2,74 +2,13 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include <chrono>
-#include <condition_variable>
-#include <cstdlib>
-#include <mutex>
+#include <memory>
 #include <set>
-#include <thread>
 #include <utility>
 
+#include <weir/pools/chores.hpp>
+
 namespace weir::detail {
-
-using namespace std::chrono_literals;
-
-/// What destroyed backlogs have left. Its thread runs only while there is any.
-class Orphans {
- public:
-  static void adopt(Backlog& dying) {
-    static auto* const instance = new Orphans;
-    // Registered after the driver's handlers, so the thread is out of it before it shuts down.
-    [[maybe_unused]] static const int stops_at_exit = std::atexit([] { instance->stop(); });
-    instance->add(dying);
-  }
-
- private:
-  static constexpr std::chrono::milliseconds shortest_pause = 1ms;
-  static constexpr std::chrono::milliseconds longest_pause = 1s;
-
-  void add(Backlog& dying) {
-    const std::lock_guard guard{mutex_};
-    backlog_.take_over(dying);
-    pause_ = shortest_pause;
-    changed_.notify_all();
-    if (is_tended_ || is_stopped_) return;
-    std::thread{[this] { tend(); }}.detach();
-    is_tended_ = true;
-  }
-
-  void tend() {
-    std::unique_lock guard{mutex_};
-    while (!is_stopped_ && backlog_.size() != 0) {
-      changed_.wait_for(guard, pause_);
-      pause_ = std::min(2 * pause_, longest_pause);
-      if (is_stopped_) break;
-      guard.unlock();
-      try {
-        backlog_.collect();
-      } catch (const std::exception&) {  // It is tried again.
-      }
-      guard.lock();
-    }
-    is_tended_ = false;
-    changed_.notify_all();
-  }
-
-  void stop() {
-    if (!backlog_.birth_.is_this_process()) return;
-    std::unique_lock guard{mutex_};
-    is_stopped_ = true;
-    changed_.notify_all();
-    changed_.wait(guard, [this] { return !is_tended_; });
-  }
-
-  Backlog backlog_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::chrono::milliseconds pause_ = shortest_pause;
-  bool is_tended_ = false;
-  bool is_stopped_ = false;
-};
 
 Backlog::~Backlog() {
   if (!birth_.may_clean_up()) {
@@ -77,7 +16,14 @@ Backlog::~Backlog() {
     return;
   }
   reporting([this] { collect(); });
-  if (!entries_.empty()) reporting([this] { Orphans::adopt(*this); });
+  if (entries_.empty()) return;
+  reporting([this] {
+    const auto heir = std::make_shared<Backlog>();
+    heir->take_over(*this);
+    add_chore([heir] {
+      return Progress{heir->run_ready(), heir->bytes() == 0 && heir->size() == 0};
+    });
+  });
 }
 
 void Backlog::add(Fences fences, std::size_t bytes, std::function<void()> release) {
@@ -133,6 +79,10 @@ void Backlog::step() {
 
 bool Backlog::collect() {
   for (const FencePtr& fence : fences()) fence->insist();
+  return run_ready();
+}
+
+bool Backlog::run_ready() {
   bool any = false;
   for (std::size_t left = size(); left != 0; --left) any |= run_oldest();
   return any;

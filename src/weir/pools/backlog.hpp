@@ -33,7 +33,6 @@ class Backlog {
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 
  private:
-  friend class Orphans;
   struct Entry {
     Fences fences;
     std::size_t bytes = 0;
@@ -42,6 +41,7 @@ class Backlog {
 
   /// Runs the oldest if it is ready, and else sends it to the back.
   bool run_oldest();
+  bool run_ready();
   [[nodiscard]] std::size_t size() const;
   [[nodiscard]] Fences fences() const;
   void take_over(Backlog& other);

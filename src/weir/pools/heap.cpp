@@ -6,7 +6,7 @@
 #include <mutex>
 #include <utility>
 
-#include <weir/pools/graveyard.hpp>
+#include <weir/pools/chores.hpp>
 #include <weir/pools/refill.hpp>
 #include <weir/pools/trim.hpp>
 #include <weir/runtime/error.hpp>
@@ -233,7 +233,7 @@ void Heap::trim(std::size_t keep) {
   release_what_graphs_kept();
   detail::trim(*state_, keep, Patience::insist);
   state_->backing.retry_cleanup();
-  sweep_graveyard();
+  try_chores();
 }
 
 void Heap::change_access(const std::function<void(PageSource&, std::span<const Range>)>& change) {
@@ -262,7 +262,7 @@ void Heap::reclaim() {
   release_what_graphs_kept();
   state_->arenas.reap();
   state_->commons.poll(true);
-  sweep_graveyard();
+  try_chores();
 }
 
 }  // namespace weir::detail

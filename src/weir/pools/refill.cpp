@@ -7,7 +7,7 @@
 #include <mutex>
 #include <utility>
 
-#include <weir/pools/graveyard.hpp>
+#include <weir/pools/chores.hpp>
 #include <weir/pools/trim.hpp>
 #include <weir/runtime/error.hpp>
 
@@ -44,7 +44,7 @@ Placement Refill::run() {
     if (const Placement found = after_host_waits(true)) return found;
     // Separate extents must go before a larger one can come.
     const bool released = !heap_.stitches() && trim(heap_, 0, Patience::wait) != 0;
-    if (!sweep_graveyard() && !released && !could_wait) break;
+    if (!try_chores() && !released && !could_wait) break;
   }
   fail();
 }

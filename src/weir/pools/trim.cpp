@@ -4,7 +4,9 @@
 #include <mutex>
 #include <vector>
 
+#include <weir/pools/chores.hpp>
 #include <weir/pools/scraps.hpp>
+#include <weir/runtime/error.hpp>
 
 namespace weir::detail {
 namespace {
@@ -61,6 +63,32 @@ std::size_t trim(HeapState& heap, std::size_t keep, Patience patience) {
   pages.clear();
   heap.backing.retry_cleanup();
   return total_size(gone);
+}
+
+void bury(std::unique_ptr<HeapState> heap) noexcept {
+  reporting([&] {
+    if (heap->ledger.live() == 0) return;
+    throw Error{"a `" + heap->traits().name + "` resource was destroyed with " +
+                format_bytes(heap->ledger.live()) +
+                " still allocated. Those pages are leaked, so that no pointer dangles. Free every "
+                "block first, or use Buffers"};
+  });
+  reporting([&] {
+    heap->lanes.retire_all();
+    trim(*heap, 0, Patience::insist);
+  });
+  if (heap->backing.held() == 0) return;
+  reporting([&] {
+    const std::shared_ptr<HeapState> waiting{
+        heap.release(),
+        [](HeapState* gone) { gone->backing.held() == 0 ? delete gone : abandon(gone); }};
+    add_chore([waiting] {
+      const bool released_any = trim(*waiting, 0, Patience::poll) != 0;
+      return Progress{released_any,
+                      waiting->backing.held() == 0 ||
+                          (waiting->pending_bytes() == 0 && waiting->ledger.live() != 0)};
+    });
+  });
 }
 
 std::size_t largest_request(HeapState& heap) {

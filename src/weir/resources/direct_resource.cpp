@@ -5,9 +5,16 @@
 #include <algorithm>
 #include <utility>
 
+#include <weir/pools/chores.hpp>
 #include <weir/runtime/capture.hpp>
 
 namespace weir::detail {
+namespace {
+
+/// Past this, a free releases what it can, even if the driver then waits for the device.
+constexpr std::size_t most_put_off = 256_MiB;
+
+}  // namespace
 
 DirectResource::DirectResource(std::shared_ptr<PageSource> source)
     : source_{std::move(source)},
@@ -143,6 +150,7 @@ void DirectResource::free_block(const Block& block, StreamRef stream,
   try {
     // Releasing any plain block now would wait for this stream.
     if (is_ready || pool_ != nullptr) put_off_.step();
+    if (put_off_.bytes() > most_put_off) put_off_.collect();
   } catch (const std::exception&) {  // It stays in the backlog, and trim() throws if this persists.
   }
 }
@@ -188,6 +196,7 @@ void DirectResource::reclaim() {
   require_this_process();
   Context::of(source_->traits().attributes.device).synchronize();
   put_off_.drain();
+  try_chores();
 }
 
 }  // namespace weir::detail

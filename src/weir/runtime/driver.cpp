@@ -42,10 +42,14 @@ void find(Call<Function>& call, int version) {
   call.function = reinterpret_cast<Function>(address);
 }
 
+PFN_cuGetProcAddress_v12000 lookup_in(void* library) {
+  return reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
+}
+
 const Driver* open_driver() {
   void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) refuse(dlerror());
-  lookup = reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
+  lookup = lookup_in(library);
   if (lookup == nullptr) refuse("it is older than CUDA 12.0");
 
   auto cuda = std::make_unique<Driver>();
@@ -93,8 +97,11 @@ bool driver_is_in_use() noexcept {
   if (loaded_driver.load() != nullptr) return true;
   void* library = dlopen(library_name, RTLD_NOW | RTLD_NOLOAD);
   if (library == nullptr) return false;
-  const auto count =
-      reinterpret_cast<PFN_cuDeviceGetCount_v2000>(dlsym(library, "cuDeviceGetCount"));
+  void* address = nullptr;
+  if (const auto look_up = lookup_in(library)) {
+    look_up("cuDeviceGetCount", &address, 2000, CU_GET_PROC_ADDRESS_DEFAULT, nullptr);
+  }
+  const auto count = reinterpret_cast<PFN_cuDeviceGetCount_v2000>(address);
   int devices = 0;
   const bool initialised = count != nullptr && count(&devices) == CUDA_SUCCESS;
   dlclose(library);

@@ -222,6 +222,8 @@ Pool::Pool(CUmemoryPool handle, const CUmemPoolProps& properties)
       reserved(is_managed() ? on_host : properties.location) {}
 
 std::list<Pool::FreedBlock>::iterator Pool::discard(std::list<FreedBlock>::iterator block) {
+  // Work queued before the free may still reach the bytes.
+  if (block->free && !block->free->done) block->free->action = [keep = block->region] {};
   freed_bytes -= block->region->size;
   regions().erase(block->region->base);
   return freed.erase(block);
