@@ -150,6 +150,22 @@ TEST(BlockTable, AgreesWithAMap) {
   }
 }
 
+TEST(BlockTable, TidyingKeepsLiveBlocksAndReusesTheLeavesOfTheRest) {
+  BlockTable table;
+  table.cover({base, base + 4_GiB});
+  int tidied = 0;
+  for (Address cell = 0; cell < 100'000; ++cell) {
+    table.add(base + cell * 32_KiB, {cell % 1000 + 1});
+    if (cell % 100 != 0) table.remove(base + cell * 32_KiB);
+    tidied += table.is_crowded() ? 1 : 0;
+    table.tidy();
+  }
+  EXPECT_GE(tidied, 10) << "it would be ever rarer if no leaf came back";
+  for (Address cell = 0; cell < 100'000; ++cell) {
+    ASSERT_EQ(table.remove(base + cell * 32_KiB).bytes, cell % 100 == 0 ? cell % 1000 + 1 : 0);
+  }
+}
+
 TEST(BlockTable, ASeamIsOneAddress) {
   BlockTable table;
   table.cover({base, base + 1_MiB});

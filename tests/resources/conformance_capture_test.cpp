@@ -102,8 +102,8 @@ WEIR_SCENARIO(S34_CapturesSurviveFreesOnOtherStreams, .without = free_may_wait,
       rounds);
 }
 
-WEIR_SCENARIO(S34_CapturesSurviveFreesOnTheirOwnStream, .without = free_may_wait,
-              .streams = owned) {
+// The other kinds give the stream work in a free, and CUDA does not let that race a capture.
+WEIR_SCENARIO(S34_CapturesSurviveFreesOnTheirOwnStream, .with = is_heap, .streams = owned) {
   constexpr int rounds = 200;
   const Resource memory = make();
   const TestStream captured{kind};

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <new>
 
 #include <weir/runtime/error.hpp>
@@ -41,10 +42,26 @@ void BlockTable::cover(Range range) {
 BlockTable::Leaf* BlockTable::make_leaf(Cell& cell) {
   const Locked locked{lock_};
   if (cell.leaf.load(relaxed) == nullptr) {
-    leaves_.push_back(std::make_unique<Leaf>());
-    cell.leaf.store(leaves_.back().get(), std::memory_order_release);
+    if (leaves_in_use_ == leaves_.size()) leaves_.emplace_back(std::make_unique<Leaf>(), nullptr);
+    auto& [leaf, its_cell] = leaves_[leaves_in_use_++];
+    its_cell = &cell;
+    cell.leaf.store(leaf.get(), std::memory_order_release);
+    if (leaves_in_use_ >= next_tidy_) is_crowded_ = true;
   }
   return cell.leaf.load(relaxed);
+}
+
+void BlockTable::tidy() noexcept {
+  const Locked locked{lock_};
+  if (!is_crowded_.exchange(false)) return;
+  for (std::size_t index = leaves_in_use_; index-- > 0;) {
+    const auto& [leaf, cell] = leaves_[index];
+    const auto is_used = [](const auto& slot) { return slot.load(relaxed) != 0; };
+    if (std::ranges::any_of(leaf->slots, is_used)) continue;
+    cell->leaf.store(nullptr, relaxed);
+    std::swap(leaves_[index], leaves_[--leaves_in_use_]);
+  }
+  next_tidy_ = first_tidy + 2 * leaves_in_use_;
 }
 
 void BlockTable::set_seam(Address address, bool is_seam) noexcept {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include <weir/pools/free_set.hpp>
@@ -66,6 +67,12 @@ class BlockTable final : public Seams {
     return {small >> 1U, (small & 1U) != 0};
   }
 
+  /// Whether so many leaves have been made that tidy() is due.
+  [[nodiscard]] bool is_crowded() const noexcept { return is_crowded_.load(relaxed); }
+  /// Takes back the empty leaves, which small blocks leave behind as they wander. It must not race
+  /// with add().
+  void tidy() noexcept;
+
   /// Seams are at least a cell apart.
   void set_seam(Address address, bool is_seam) noexcept;
   [[nodiscard]] bool is_seam(Address address) const noexcept override;
@@ -75,6 +82,7 @@ class BlockTable final : public Seams {
   static constexpr std::size_t address_space = std::size_t{1} << 49U;
   static constexpr std::size_t segment_size = 4_GiB;
   static constexpr std::size_t cell_size = 32_KiB;
+  static constexpr std::size_t first_tidy = 8192;
 
   struct alignas(64) Leaf {
     std::array<std::atomic<std::uint16_t>, cell_size / unit> slots{};
@@ -100,9 +108,13 @@ class BlockTable final : public Seams {
   Leaf* make_leaf(Cell& cell);
 
   Root* root_;
-  SpinLock lock_;
+  std::atomic<bool> is_crowded_{false};
+  alignas(64) SpinLock lock_;
   std::vector<Segment*> segments_ ABSL_GUARDED_BY(lock_);
-  std::vector<std::unique_ptr<Leaf>> leaves_ ABSL_GUARDED_BY(lock_);
+  /// Those with no cell come last. None is freed, since a bad free may be looking at it.
+  std::vector<std::pair<std::unique_ptr<Leaf>, Cell*>> leaves_ ABSL_GUARDED_BY(lock_);
+  std::size_t leaves_in_use_ ABSL_GUARDED_BY(lock_) = 0;
+  std::size_t next_tidy_ ABSL_GUARDED_BY(lock_) = first_tidy;
 };
 
 }  // namespace weir::detail

@@ -83,8 +83,15 @@ void* Heap::allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t ali
     const Locked locked{lane->lock};
     enter(*lane, placed, bytes);
   }
-  state_->ledger.cover(*lane);
+  settle_accounts(*lane);
   return reinterpret_cast<void*>(placed.address);
+}
+
+void Heap::settle_accounts(Lane& lane) noexcept {
+  state_->ledger.cover(lane);
+  // Every block is added under some lane's lock.
+  if (state_->blocks.is_crowded())
+    state_->lanes.while_all_stand_still([this] { state_->blocks.tidy(); });
 }
 
 void* Heap::allocate_in_capture(std::size_t bytes, const StreamUse& stream, Request request) {
@@ -106,12 +113,12 @@ void* Heap::allocate_in_capture(std::size_t bytes, const StreamUse& stream, Requ
     address = placed.address;
     state_->arenas.add(arena, *capture, {address, address + request.size}, placed.in_view);
   }
-  state_->blocks.add(address, {.bytes = bytes, .special = true});
   {
     const Locked locked{lane->lock};
+    state_->blocks.add(address, {.bytes = bytes, .special = true});
     lane->add_credit(-static_cast<std::int64_t>(bytes));
   }
-  state_->ledger.cover(*lane);
+  settle_accounts(*lane);
   return reinterpret_cast<void*>(address);
 }
 

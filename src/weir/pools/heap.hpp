@@ -96,8 +96,8 @@ class Heap {
       if (address == 0) return nullptr;
       credit = enter(lane, {address}, bytes);
     }
-    if (credit < 0) [[unlikely]] {
-      state_->ledger.cover(lane);
+    if (credit < 0 || state_->blocks.is_crowded()) [[unlikely]] {
+      settle_accounts(lane);
     }
     return reinterpret_cast<void*>(address);
   }
@@ -142,6 +142,8 @@ class Heap {
   void free_block(Address address, BlockTable::Block block, StreamRef stream,
                   std::span<const StreamRef> others);
   void fence_recent(Lanes::Pinned lane, CUstream stream) noexcept;
+  /// After a block has been entered. Hold no lock.
+  void settle_accounts(Lane& lane) noexcept;
   void require_this_process() const;
 
   Birth birth_;

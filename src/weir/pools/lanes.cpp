@@ -192,6 +192,14 @@ void Lanes::yield_all(const Lane* except, Whose whose) {
   }
 }
 
+void Lanes::while_all_stand_still(const std::function<void()>& action) const noexcept
+    ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const Locked locked{lock_};
+  for (const auto& lane : lanes_) lane->lock.lock();
+  action();
+  for (const auto& lane : lanes_) lane->lock.unlock();
+}
+
 std::size_t Lanes::unfenced_bytes() const {
   std::size_t bytes = 0;
   for (Lane* lane = newest(); lane != nullptr; lane = lane->older) {

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <shared_mutex>
 #include <vector>
@@ -15,7 +16,8 @@ namespace weir::detail {
 
 /// A heap's lanes: finds them, moves memory out of them, and retires those of streams that have
 /// gone. A lane's memory is never freed before the heap's, so a stale pointer to one is safe to
-/// lock. Thread-safe; its own lock comes before a lane's, and no thread holds two lanes.
+/// lock. Thread-safe; its own lock comes before a lane's, and only while it holds that does a
+/// thread hold two lanes.
 class Lanes {
  public:
   struct Unpin {
@@ -50,6 +52,9 @@ class Lanes {
   /// Retires every lane that no call is using. What cannot be fenced waits for reclaim().
   void retire_all();
   [[nodiscard]] std::size_t unfenced_bytes() const;
+
+  /// Calls `action`, which must not throw, with every lane locked.
+  void while_all_stand_still(const std::function<void()>& action) const noexcept;
 
   /// Lane::older leads from it to every other lane there has been, in use or not.
   [[nodiscard]] Lane* newest() const noexcept { return newest_.load(std::memory_order_acquire); }

@@ -142,13 +142,16 @@ bool Timeline::may_record(Caller caller, std::uint64_t request) {
 
 bool Timeline::stays(bool capturing, Clock::duration time, std::uint64_t until_answered) {
   const Clock::time_point end = Clock::now() + time;
-  for (; answered_ < until_answered; std::this_thread::yield()) {
-    const bool last = Clock::now() >= end;
+  while (answered_ < until_answered) {
+    const Clock::time_point now = Clock::now();
     if (is_outside_capture(stream_) == capturing) {
       contested_ = true;
       return false;
     }
-    if (last) break;  // The caller acts on this look, so the thread must not yield after it.
+    if (now >= end) break;
+    // Waking up interrupts a thread on the same core at any point. After a yield, it would be seen
+    // only at the point where it yields in turn.
+    if (end - now > short_watch) std::this_thread::sleep_for(short_watch / 2);
   }
   return true;
 }
