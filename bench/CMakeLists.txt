@@ -30,6 +30,12 @@ else()
   message(STATUS "weir: the benchmarks leave out RMM. ./dev bench fetches it.")
 endif()
 
+# It is slow to compile, so only ./dev bench builds it.
+include(${PROJECT_SOURCE_DIR}/cmake/nvcc.cmake)
+if(WEIR_NVCC AND EXISTS ${rmm}/lib64/librmm.so)
+  weir_nvcc_program(weir_bench_sort sort.cu RMM rmm FLAGS -O2 -DNDEBUG)
+endif()
+
 add_test(NAME Bench.SaysThatItNeedsAGpu COMMAND weir_bench)
 set_tests_properties(Bench.SaysThatItNeedsAGpu PROPERTIES
                      ENVIRONMENT CUDA_VISIBLE_DEVICES=-1 PASS_REGULAR_EXPRESSION "no GPU was found")

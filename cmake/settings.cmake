@@ -21,7 +21,8 @@ if(WEIR_BUILD_TOOLS)
 endif()
 
 # Options structs are filled by designated initialisers that leave most fields out.
-add_compile_options(-Wall -Wextra -Wpedantic -Wnon-virtual-dtor -Wno-missing-field-initializers
+add_compile_options(-Wall -Wextra -Wpedantic $<$<COMPILE_LANGUAGE:CXX>:-Wnon-virtual-dtor>
+                    -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>
                     $<$<BOOL:${WEIR_WERROR}>:-Werror>)
 add_link_options(LINKER:--as-needed)

@@ -1,20 +1,39 @@
-find_program(WEIR_NVCC nvcc HINTS ${WEIR_CUDA_INCLUDE_DIR}/../bin)
+include(${PROJECT_SOURCE_DIR}/cmake/nvcc.cmake)
 if(NOT WEIR_NVCC OR WEIR_SANITIZE)
   message(STATUS "weir: skipping the examples, which need nvcc and a build without sanitizers.")
   return()
 endif()
 
-# nvcc is called directly, since CMake before 3.25.2 cannot ask it for C++20. Each example checks
-# its own result, and exits with 77 without a GPU.
-foreach(name capture)
-  set(program ${PROJECT_BINARY_DIR}/bin/example-${name})
-  add_custom_command(OUTPUT ${program}
-    COMMAND ${WEIR_NVCC} -std=c++20 -I${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu
-            -L$<TARGET_FILE_DIR:weir> -lweir -Xlinker -rpath,$ORIGIN/../lib
-            -Xlinker --allow-shlib-undefined -o ${program}
-    DEPENDS ${name}.cu weir
-    VERBATIM)
-  add_custom_target(example_${name} ALL DEPENDS ${program})
-  add_test(NAME Example.${name} COMMAND ${program})
+# Each example checks its own result, and exits with 77 without a GPU.
+function(weir_add_example name source)
+  weir_nvcc_program(example_${name} ${source} ALL ${ARGN})
+  string(REPLACE _ - program example_${name})
+  add_test(NAME Example.${name} COMMAND ${PROJECT_BINARY_DIR}/bin/${program})
   set_tests_properties(Example.${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+foreach(name capture pipeline sort)
+  weir_add_example(${name} ${name}.cu)
 endforeach()
+
+# Once for each generation of cuda::mr. It has no kernels, so the host compiler is enough.
+foreach(release rmm rmm_next)
+  if(EXISTS ${WEIR_DEPS_DIR}/${release}/librmm)
+    weir_add_example(${release} rmm.cu RMM ${release} FLAGS -x c++ -U__NVCC__)
+  else()
+    message(STATUS "weir: skipping the example ${release}. ./dev test fetches RMM.")
+  endif()
+endforeach()
+
+# It links the CUDA runtime but not weir.
+enable_language(C)
+find_library(WEIR_CUDART libcudart_static.a HINTS ${WEIR_CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib64 lib)
+add_executable(example_plugin plugin.c)
+target_include_directories(example_plugin PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(example_plugin PRIVATE weir_cuda_headers ${WEIR_CUDART} Threads::Threads
+                      ${CMAKE_DL_LIBS} rt)
+set_target_properties(example_plugin PROPERTIES OUTPUT_NAME example-plugin LINKER_LANGUAGE CXX
+                      BUILD_RPATH "$ORIGIN/../lib")
+add_dependencies(example_plugin weir)
+add_test(NAME Example.plugin COMMAND example_plugin)
+set_tests_properties(Example.plugin PROPERTIES SKIP_RETURN_CODE 77)
