@@ -5,7 +5,7 @@ add_library(weir_sim SHARED
   driver/errors.cpp driver/event.cpp driver/graph.cpp driver/graph_exec.cpp
   driver/graph_memory.cpp driver/history.cpp driver/machine.cpp driver/managed.cpp
   driver/pointer.cpp driver/pool.cpp driver/pool_allocation.cpp driver/scheduler.cpp
-  driver/storage.cpp driver/stream.cpp driver/thread.cpp driver/transfer.cpp
+  driver/sharing.cpp driver/storage.cpp driver/stream.cpp driver/thread.cpp driver/transfer.cpp
   driver/user_object.cpp driver/virtual_memory.cpp)
 target_include_directories(weir_sim PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(weir_sim PRIVATE weir_cuda_headers Threads::Threads)

@@ -71,6 +71,7 @@ class WEIR_API Buffer {
   void close(StreamRef stream) noexcept;
 
  private:
+  friend class Export;
   [[noreturn]] static void throw_closed();
   void require_open() const {
     if (!open_) throw_closed();

@@ -37,6 +37,8 @@ class PageSource {
     std::size_t granularity = 2_MiB;
     /// No more than this could ever be held.
     std::size_t capacity = 0;
+    /// What a block's size and address are multiples of, where each block is a page of its own.
+    std::size_t block_step = unit;
   };
 
   PageSource() = default;

@@ -23,6 +23,9 @@ VirtualPages::VirtualPages(Device device, std::optional<int> node,
   properties_.allocFlags.gpuDirectRDMACapable = options.rdma ? 1 : 0;
   require_support(device);
   require_options(options);
+  if (!options.handle_type && is_exportable()) {
+    properties_.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  }
   choose_granularity(options.granularity);
   if (options.address_hint % traits_.granularity != 0) {
     throw InvalidArgument{absl::StrCat("the address hint 0x", absl::Hex{options.address_hint},
@@ -33,7 +36,14 @@ VirtualPages::VirtualPages(Device device, std::optional<int> node,
   if (node || options.handle_type == HandleType::fabric) {
     CUmemGenericAllocationHandle page = 0;
     const auto& call = driver().mem_create;
-    check(call.name, call.unchecked(&page, traits_.granularity, &properties_, 0U));
+    CUresult result = call.unchecked(&page, traits_.granularity, &properties_, 0U);
+    // The attribute speaks for the GPU's memory, and a driver may refuse the type on the host.
+    if (!options.handle_type &&
+        (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED)) {
+      properties_.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
+      result = call.unchecked(&page, traits_.granularity, &properties_, 0U);
+    }
+    check(call.name, result);
     if (driver().mem_release.unchecked(page) != CUDA_SUCCESS) driver().mem_release(page);
   }
   access_.set({device});
@@ -50,6 +60,12 @@ void VirtualPages::require_support(Device device) const {
     require(device, CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
             "virtual memory on the host", "pinned");
   }
+}
+
+bool VirtualPages::is_exportable() const {
+  return properties_.location.type != CU_MEM_LOCATION_TYPE_HOST &&
+         device_attribute(device_,
+                          CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) == 1;
 }
 
 void VirtualPages::require_options(const VirtualMemoryOptions& options) const {

@@ -27,6 +27,7 @@ class VirtualPages final : public PageSource, private Mapper {
 
  private:
   [[nodiscard]] bool is_on_host() const noexcept { return traits_.attributes.host_accessible; }
+  [[nodiscard]] bool is_exportable() const;
   void require_support(Device device) const;
   void require_options(const VirtualMemoryOptions& options) const;
   void choose_granularity(std::size_t wanted);

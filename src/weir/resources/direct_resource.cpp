@@ -66,7 +66,8 @@ void* DirectResource::allocate(std::size_t bytes, StreamRef stream, std::size_t 
 
   // Releasing a plain block would wait for the device, which an allocation should not.
   if (pool_ != nullptr) put_off_.step();
-  const std::size_t size = round_up(bytes, unit) + alignment - unit;
+  const std::size_t step = source_->traits().block_step;
+  const std::size_t size = round_up(bytes, step) + minus_or_zero(alignment, step);
   for (bool may_retry = true; block.extent.start == 0; may_retry = false) {
     try {
       block.extent.start = obtain(size, use);

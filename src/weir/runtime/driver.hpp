@@ -84,6 +84,18 @@
   X(graph_mem_get_attribute, cuDeviceGetGraphMemAttribute, 11040)    \
   X(graph_mem_set_attribute, cuDeviceSetGraphMemAttribute, 11040)    \
   X(graph_mem_trim, cuDeviceGraphMemTrim, 11040)                     \
+  X(device_get_uuid, cuDeviceGetUuid, 11040)                         \
+  X(stream_add_callback, cuStreamAddCallback, 5000)                  \
+  X(stream_wait_value, cuStreamWaitValue32, 11070)                   \
+  X(mem_host_get_device_pointer, cuMemHostGetDevicePointer, 3020)    \
+  X(mem_get_address_range, cuMemGetAddressRange, 3020)               \
+  X(mem_retain_handle, cuMemRetainAllocationHandle, 11000)           \
+  X(mem_export, cuMemExportToShareableHandle, 10020)                 \
+  X(mem_import, cuMemImportFromShareableHandle, 10020)               \
+  X(pool_export, cuMemPoolExportToShareableHandle, 11020)            \
+  X(pool_import, cuMemPoolImportFromShareableHandle, 11020)          \
+  X(pool_export_pointer, cuMemPoolExportPointer, 11020)              \
+  X(pool_import_pointer, cuMemPoolImportPointer, 11020)              \
   X(mem_get_info, cuMemGetInfo, 3020)                                \
   X(mem_get_granularity, cuMemGetAllocationGranularity, 10020)       \
   X(mem_address_reserve, cuMemAddressReserve, 10020)                 \

@@ -51,7 +51,8 @@ RegionPtr describe_region(Origin origin, CUmemLocation location, std::size_t byt
 }
 
 void place_region(const RegionPtr& region, bool host_accessible) {
-  region->storage = std::make_shared<Storage>(region->size, Storage::Kind::single);
+  if (!region->storage)
+    region->storage = std::make_shared<Storage>(region->size, Storage::Kind::single);
   if (host_accessible) {
     region->base = address_of(region->storage->data());
     region->host_access = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;

@@ -1,5 +1,7 @@
 #include "sim/driver/pool.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <span>
 
@@ -37,20 +39,6 @@ void check_properties(const CUmemPoolProps& properties) {
             CUDA_ERROR_NOT_SUPPORTED);
     needs(CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES);
   }
-}
-
-const std::shared_ptr<Pool>& make_pool(const CUmemPoolProps& properties) {
-  check_properties(properties);
-  auto pool = std::make_shared<Pool>(to_pointer<CUmemoryPool>(new_handle()), properties);
-  if (is_device(properties.location)) {
-    // A recycled handle inherits the peer access of the pool that had it.
-    if (auto& recycled = global<Pools>().recycled; !recycled.empty()) {
-      std::tie(pool->handle, *pool->access) = recycled.back();
-      recycled.pop_back();
-    }
-    (*pool->access)[properties.location.id] = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-  }
-  return pools()[pool->handle] = pool;
 }
 
 const std::shared_ptr<Pool>& default_pool_at(CUmemLocation location, CUmemAllocationType type) {
@@ -219,6 +207,7 @@ const Exports exports{
 Pool::Pool(CUmemoryPool handle, const CUmemPoolProps& properties)
     : handle(handle),
       properties(properties),
+      identity(static_cast<std::uint64_t>(getpid()) << 40U ^ new_handle()),
       reserved(is_managed() ? on_host : properties.location) {}
 
 std::list<Pool::FreedBlock>::iterator Pool::discard(std::list<FreedBlock>::iterator block) {
@@ -235,6 +224,20 @@ void Pool::trim_to(std::size_t bytes) {
     block = !block->free || is_observed(block->free->stamp) ? discard(block) : std::next(block);
   }
   reserved.resize(round_up(std::max(used + freed_bytes, bytes), pool_chunk));
+}
+
+const std::shared_ptr<Pool>& make_pool(const CUmemPoolProps& properties) {
+  check_properties(properties);
+  auto pool = std::make_shared<Pool>(to_pointer<CUmemoryPool>(new_handle()), properties);
+  if (is_device(properties.location)) {
+    // A recycled handle inherits the peer access of the pool that had it.
+    if (auto& recycled = global<Pools>().recycled; !recycled.empty()) {
+      std::tie(pool->handle, *pool->access) = recycled.back();
+      recycled.pop_back();
+    }
+    (*pool->access)[properties.location.id] = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  }
+  return pools()[pool->handle] = pool;
 }
 
 const std::shared_ptr<Pool>& pool_of(CUmemoryPool handle) {

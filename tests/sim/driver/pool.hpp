@@ -32,6 +32,9 @@ struct Pool {
 
   CUmemoryPool handle;
   CUmemPoolProps properties;
+  std::uint64_t identity;                       ///< The same in every process that has the pool.
+  std::optional<OwnFile> exporter;              ///< Set if it was imported, and so cannot allocate.
+  std::map<std::size_t, CUdeviceptr> imported;  ///< Blocks, by their place in that file.
   std::shared_ptr<DeviceAccess> access = std::make_shared<DeviceAccess>();
   bool is_default = false;
   bool destroyed = false;
@@ -48,6 +51,7 @@ struct Pool {
   std::size_t freed_bytes = 0;
 };
 
+const std::shared_ptr<Pool>& make_pool(const CUmemPoolProps& properties);
 const std::shared_ptr<Pool>& pool_of(CUmemoryPool handle);
 const std::shared_ptr<Pool>& default_pool(int device);
 void return_to_pool(const RegionPtr& region, const OpPtr& free);

@@ -113,6 +113,7 @@ class Request {
 void allocate(CUdeviceptr* address, std::size_t bytes, const std::shared_ptr<Pool>& pool,
               Stream& stream) {
   if (!stream.capture) check_unsafe_call();
+  require(!pool->exporter);
   put(address, 0);
   if (bytes == 0) return;
   *address = stream.capture ? capture_allocation(stream, *pool, bytes)
@@ -158,6 +159,11 @@ const Exports exports{
 void return_to_pool(const RegionPtr& region, const OpPtr& free) {
   const std::shared_ptr<Pool> pool = std::move(region->pool);
   region->allocated = false;
+  if (pool->exporter) {
+    std::erase_if(pool->imported, [&](const auto& entry) { return entry.second == region->base; });
+    regions().erase(region->base);
+    return;
+  }
   pool->used -= region->size;
   if (pool->destroyed) {
     regions().erase(region->base);

@@ -58,7 +58,7 @@ void run(Ops ready) {
     if (is_gated(*op)) {
       scheduler().gated.push_back(op);
       wake_worker();
-    } else if (op->host_call && !is_dropped(*op)) {
+    } else if (op->host_call && (op->survives_fault || !is_dropped(*op))) {
       scheduler().host_calls.push_back(op);
       wake_worker();
     } else {

@@ -27,6 +27,7 @@ struct Op {
   std::function<bool()> gate;       ///< Polled until it holds.
   std::function<void()> action;     ///< Runs under the lock.
   std::function<void()> host_call;  ///< Runs on the driver's own thread, without the lock.
+  bool survives_fault = false;      ///< Whether the host call is made even after a fatal fault.
 
   std::size_t waiting_for = 0;
   Ops successors;

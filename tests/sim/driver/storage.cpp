@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace weir::sim {
 namespace {
@@ -32,7 +33,44 @@ void unmap(CUdeviceptr address, std::size_t bytes) {
   if (bytes > 0) munmap(to_pointer(address), bytes);
 }
 
+std::size_t grow_file(std::size_t bytes) {
+  auto& file = global<File>();
+  const std::size_t size = file.size + round_up(bytes, page_size());
+  require(ftruncate(file.descriptor, static_cast<off_t>(size)) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+  return std::exchange(file.size, size);
+}
+
+std::size_t append_to_file(const void* data, std::size_t bytes) {
+  const std::size_t offset = grow_file(bytes);
+  require(pwrite(storage_file(), data, bytes, static_cast<off_t>(offset)) ==
+              static_cast<ssize_t>(bytes),
+          CUDA_ERROR_OUT_OF_MEMORY);
+  return offset;
+}
+
+// Unlike a duplicate, it has a position of its own.
+int reopen(const std::string& process, int descriptor) {
+  const std::string path = "/proc/" + process + "/fd/" + std::to_string(descriptor);
+  const int opened = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  require(opened >= 0, CUDA_ERROR_OPERATING_SYSTEM);
+  return opened;
+}
+
 }  // namespace
+
+OwnFile::OwnFile(const std::string& process, int descriptor)
+    : descriptor_(reopen(process, descriptor)) {}
+
+OwnFile::~OwnFile() { close(descriptor_); }
+
+int storage_file() { return global<File>().descriptor; }
+
+int open_at_note(const void* note, std::size_t bytes) {
+  const std::size_t offset = append_to_file(note, bytes);
+  const int opened = reopen("self", storage_file());
+  lseek(opened, static_cast<off_t>(offset), SEEK_SET);
+  return opened;
+}
 
 Addresses::Addresses(std::size_t bytes, std::size_t alignment, bool usable, CUdeviceptr hint)
     : size_(round_up(bytes, page_size())) {
@@ -53,16 +91,24 @@ Addresses::Addresses(std::size_t bytes, std::size_t alignment, bool usable, CUde
 Addresses::~Addresses() { unmap(base_, size_); }
 
 Storage::Storage(std::size_t bytes, Kind kind) : size_(bytes) {
-  if (kind == Kind::single) return;
-  auto& file = global<File>();
-  require(ftruncate(file.descriptor, static_cast<off_t>(file.size + bytes)) == 0,
-          CUDA_ERROR_OUT_OF_MEMORY);
-  file_offset_ = file.size;
-  file.size += bytes;
+  if (kind == Kind::shareable) file_offset_ = grow_file(bytes);
+}
+
+Storage::Storage(int file, std::size_t offset, std::size_t bytes)
+    : size_(bytes), file_offset_(offset), foreign_file_(std::in_place, file), shared_(true) {}
+
+std::size_t Storage::share() {
+  require(!foreign_file_);
+  if (!file_offset_) {
+    file_offset_ = data_ != nullptr ? append_to_file(data_, size_) : grow_file(size_);
+    if (data_ != nullptr) show_at(address_of(data_), CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+  }
+  shared_ = true;
+  return *file_offset_;
 }
 
 Storage::~Storage() {
-  if (!file_offset_) return;
+  if (!file_offset_ || shared_) return;
   fallocate(global<File>().descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
             static_cast<off_t>(*file_offset_), static_cast<off_t>(size_));
 }
@@ -83,8 +129,8 @@ void Storage::show_at(CUdeviceptr address, CUmemAccess_flags access) const {
   }
   const int protection =
       access == CU_MEM_ACCESS_FLAGS_PROT_READ ? PROT_READ : PROT_READ | PROT_WRITE;
-  map(address, size_, protection, MAP_SHARED | MAP_FIXED, global<File>().descriptor,
-      file_offset_.value());
+  map(address, size_, protection, MAP_SHARED | MAP_FIXED,
+      foreign_file_ ? foreign_file_->get() : storage_file(), file_offset_.value());
   madvise(to_pointer(address), size_, MADV_DONTFORK);
 }
 

@@ -91,6 +91,21 @@ void launch_host_function(CUstream handle, CUhostFn function, void* data) {
                                     }});
 }
 
+void add_callback(CUstream handle, CUstreamCallback function, void* data, unsigned flags) {
+  require(function != nullptr && flags == 0);
+  Stream& stream = stream_for_work(handle);
+  require(!stream.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  append(stream, {CU_GRAPH_NODE_TYPE_HOST, [=](const OpPtr& op) {
+                    op->survives_fault = true;
+                    op->host_call = [=, context = op->context] {
+                      std::unique_lock lock{driver_lock()};
+                      const CUresult status = context->fault;
+                      lock.unlock();
+                      function(handle, status, data);
+                    };
+                  }});
+}
+
 bool satisfies(std::uint32_t word, std::uint32_t value, unsigned comparison) {
   switch (comparison) {
     case CU_STREAM_WAIT_VALUE_EQ:
@@ -123,6 +138,7 @@ const Exports exports{
     WEIR_SIM_CALL(cuMemsetD32Async, 3020, fill_async<unsigned>, plain),
     WEIR_SIM_CALL(cuMemcpyAsync, 4000, copy_async, plain),
     WEIR_SIM_CALL(cuLaunchHostFunc, 10000, launch_host_function, plain),
+    WEIR_SIM_CALL(cuStreamAddCallback, 5000, add_callback, plain),
     WEIR_SIM_CALL(cuStreamWaitValue32, 11070, wait_value, plain),
 };
 

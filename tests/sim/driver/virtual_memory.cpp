@@ -15,16 +15,6 @@ using Handle = CUmemGenericAllocationHandle;
 
 auto& pages() { return global<std::unordered_map<Handle, std::shared_ptr<Page>>>(); }
 
-const std::shared_ptr<Page>& page_of(Handle handle) {
-  return look_up(pages(), handle, "allocation handle", CUDA_ERROR_INVALID_VALUE);
-}
-
-Handle hand_out(const std::shared_ptr<Page>& page) {
-  ++page->references;
-  pages()[page->handle] = page;
-  return page->handle;
-}
-
 bool is_supported(CUmemLocation location, CUdevice_attribute attribute) {
   return is_device(location) ? device_at(location.id).has(attribute) : any_device_has(attribute);
 }
@@ -94,7 +84,7 @@ void map(CUdeviceptr address, std::size_t bytes, std::size_t offset, Handle hand
          unsigned long long flags) {
   const auto& page = page_of(handle);
   require(bytes > 0 && bytes % granularity == 0 && address % granularity == 0 && flags == 0);
-  require(offset == 0 && bytes == page->charge.bytes(), CUDA_ERROR_NOT_SUPPORTED);
+  require(offset == 0 && bytes == page->size, CUDA_ERROR_NOT_SUPPORTED);
   const Addresses* reservation = reservation_at(address);
   require(reservation != nullptr && bytes <= reservation->base() + reservation->size() - address);
   require(!overlaps_region(address, bytes));
@@ -209,6 +199,16 @@ const Exports exports{
 };
 
 }  // namespace
+
+const std::shared_ptr<Page>& page_of(Handle handle) {
+  return look_up(pages(), handle, "allocation handle", CUDA_ERROR_INVALID_VALUE);
+}
+
+Handle hand_out(const std::shared_ptr<Page>& page) {
+  ++page->references;
+  pages()[page->handle] = page;
+  return page->handle;
+}
 
 std::size_t live_handles() { return pages().size(); }
 
