@@ -5,6 +5,7 @@
 #include <weir/buffers/growable_buffer.hpp>
 #include <weir/buffers/operations.hpp>
 #include <weir/buffers/slice.hpp>
+#include <weir/buffers/sharing.hpp>
 #include <weir/resources/adaptors.hpp>
 #include <weir/resources/default_resource.hpp>
 #include <weir/resources/device_resource.hpp>
@@ -15,6 +16,7 @@
 #include <weir/resources/pool_resource.hpp>
 #include <weir/resources/resource.hpp>
 #include <weir/resources/spec.hpp>
+#include <weir/resources/stable_resource.hpp>
 #include <weir/runtime/device.hpp>
 #include <weir/runtime/error.hpp>
 #include <weir/runtime/event.hpp>

@@ -14,5 +14,6 @@ target_sources(weir_objects PRIVATE
   retry_adaptor.cpp
   settings.cpp
   spec.cpp
+  stable_resource.cpp
   tracking_adaptor.cpp
 )

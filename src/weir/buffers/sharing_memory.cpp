@@ -1,0 +1,269 @@
+#include <weir/buffers/sharing_memory.hpp>
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_cat.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include <weir/pools/access.hpp>
+#include <weir/runtime/context.hpp>
+#include <weir/runtime/error.hpp>
+
+namespace weir::detail {
+namespace {
+
+constexpr CUmemAllocationHandleType as_file = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+void* os_handle(const OpenFile& file) { return reinterpret_cast<void*>(std::intptr_t{file.get()}); }
+
+Id uuid_of(int device) {
+  CUuuid uuid{};
+  driver().device_get_uuid(&uuid, device);
+  Id id{};
+  std::memcpy(id.data(), uuid.bytes, id.size());
+  return id;
+}
+
+[[noreturn]] void refuse_export(const std::string& cause) {
+  throw NotSupported{absl::StrCat(
+      "cannot export: ", cause,
+      ". Use `device`, `host-numa` or a StableResource, or `device-pool` or `pinned-pool` with "
+      "handle-type=fd")};
+}
+
+void require_parcel(bool is_right) {
+  if (!is_right)
+    throw Error{
+        "cannot import: the exporter's answer does not fit the descriptor. Use the same release of "
+        "weir in both processes"};
+}
+
+void release_handle(CUmemGenericAllocationHandle page) noexcept {
+  const auto& call = driver().mem_release;
+  if (call.unchecked(page) != CUDA_SUCCESS) reporting([&] { call(page); });
+}
+
+/// Another process's pages, side by side.
+class ImportedPages {
+ public:
+  explicit ImportedPages(std::size_t bytes) : bytes_{bytes} {
+    driver().mem_address_reserve(&start_, bytes, 2_MiB, 0U, 0U);
+  }
+  ImportedPages(const ImportedPages&) = delete;
+  ImportedPages& operator=(const ImportedPages&) = delete;
+  ~ImportedPages() {
+    reporting([this] {
+      const RelaxedCapture relaxed;
+      for (const Range& page : pages_) driver().mem_unmap(page.start, page.size());
+      driver().mem_address_free(start_, bytes_);
+    });
+  }
+
+  [[nodiscard]] Address start() const noexcept { return start_; }
+  [[nodiscard]] std::size_t size() const noexcept { return bytes_; }
+  [[nodiscard]] std::size_t missing() const noexcept { return bytes_ - mapped_; }
+
+  void add(const Parcel& parcel) {
+    require_parcel(parcel.message.type == Message::Type::pages && !parcel.files.empty());
+    pages_.reserve(pages_.size() + parcel.files.size());
+    for (std::size_t i = 0; i < parcel.files.size(); ++i) {
+      const std::size_t size = parcel.message.sizes.at(i);
+      require_parcel(size != 0 && size <= missing());
+      CUmemGenericAllocationHandle page = 0;
+      driver().mem_import(&page, os_handle(parcel.files[i]), as_file);
+      const absl::Cleanup mapping_keeps_it = [page] { release_handle(page); };
+      driver().mem_map(start_ + mapped_, size, 0U, page, 0U);
+      pages_.push_back({start() + mapped_, start() + mapped_ + size});
+      mapped_ += size;
+    }
+  }
+
+ private:
+  CUdeviceptr start_ = 0;
+  std::size_t bytes_;
+  std::size_t mapped_ = 0;
+  std::vector<Range> pages_;
+};
+
+/// Imports each pool and each block once: one free of a block would end all its imports.
+/// The exporter keeps both while they are here, so their keys are not reused meanwhile.
+class ImportedPools {
+ public:
+  using Key = std::pair<Id, std::uint64_t>;
+
+  static ImportedPools& get() {
+    static auto* const pools = new ImportedPools;
+    return *pools;
+  }
+
+  Address open(const Key& key, const Parcel& parcel, Device user) {
+    const std::lock_guard lock{mutex_};
+    Pool& pool = pools_[key];
+    const absl::Cleanup tidy = [&] { reporting([&] { drop_unused(key, parcel.message.value); }); };
+    Block& block = pool.blocks[parcel.message.value];
+    if (pool.handle == nullptr)
+      driver().pool_import(&pool.handle, os_handle(parcel.files.front()), as_file, 0U);
+    CUmemAccess_flags flags{};
+    CUmemAccessDesc access = describe(Peer{user});
+    driver().pool_get_access(&flags, pool.handle, &access.location);
+    if (flags != access.flags) driver().pool_set_access(pool.handle, &access, 1U);
+    if (block.users == 0) {
+      CUmemPoolPtrExportData data{};
+      std::memcpy(&data, parcel.message.bytes.data(), sizeof data);
+      driver().pool_import_pointer(&block.address, pool.handle, &data);
+    }
+    ++block.users;
+    return block.address;
+  }
+
+  void close(const Key& key, std::uint64_t identity) {
+    const std::lock_guard lock{mutex_};
+    Block& block = pools_.at(key).blocks.at(identity);
+    const absl::Cleanup tidy = [&] { reporting([&] { drop_unused(key, identity); }); };
+    // For a pool's memory this does not wait for the device.
+    if (--block.users == 0) driver().mem_free(block.address);
+  }
+
+ private:
+  struct Block {
+    CUdeviceptr address = 0;
+    std::size_t users = 0;
+  };
+  struct Pool {
+    CUmemoryPool handle = nullptr;
+    std::map<std::uint64_t, Block> blocks;
+  };
+
+  void drop_unused(const Key& key, std::uint64_t identity) {
+    Pool& pool = pools_.at(key);
+    if (pool.blocks[identity].users == 0) pool.blocks.erase(identity);
+    if (!pool.blocks.empty()) return;
+    CUmemoryPool handle = pool.handle;
+    pools_.erase(key);
+    if (handle != nullptr) driver().pool_destroy(handle);
+  }
+
+  std::mutex mutex_;
+  std::map<Key, Pool> pools_;
+};
+
+std::shared_ptr<void> map_pool_block(const Descriptor& descriptor, Device user,
+                                     const Parcel& parcel) {
+  require_parcel(parcel.message.type == Message::Type::pool && parcel.files.size() == 1);
+  const ImportedPools::Key key{descriptor.exporter, descriptor.pool};
+  const Address start = ImportedPools::get().open(key, parcel, user);
+  return {reinterpret_cast<void*>(start + descriptor.offset),
+          [key, user, identity = parcel.message.value](void* /*block*/) {
+            reporting([&] {
+              const ContextScope scope{user.ordinal()};
+              ImportedPools::get().close(key, identity);
+            });
+          }};
+}
+
+}  // namespace
+
+SharedSource::SharedSource(Range block, const MemoryAttributes& attributes)
+    : device_{std::max(attributes.device, 0)} {
+  if (attributes.kind != MemoryKind::device && attributes.kind != MemoryKind::pinned) {
+    refuse_export("pageable and managed memory cannot be shared");
+  }
+  const ContextScope scope{device_};
+  CUpointer_attribute question = CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE;
+  void* answer = &pool_;
+  driver().pointer_get_attributes(1U, &question, &answer, block.start);
+  try {
+    std::ignore = open_file(block.start);
+  } catch (const DriverError& error) {
+    const int code = error.code();
+    if (code != CUDA_ERROR_INVALID_VALUE && code != CUDA_ERROR_NOT_SUPPORTED &&
+        code != CUDA_ERROR_NOT_PERMITTED)
+      throw;
+    refuse_export(
+        absl::StrCat("the driver has no file descriptor for this memory (", error.what(), ")"));
+  }
+  for (Address next = block.start; next < block.end; next = parts_.back().end) {
+    CUdeviceptr start = 0;
+    std::size_t size = 0;
+    driver().mem_get_address_range(&start, &size, next);
+    parts_.push_back({start, start + size});
+  }
+  if (pool_ != nullptr && parts_.size() > 1)
+    refuse_export("the Buffer spans several of a pool's blocks");
+  descriptor_ = {.gpu = uuid_of(device_),
+                 .size = block.size(),
+                 .offset = block.start - parts_.front().start,
+                 .pool = reinterpret_cast<std::uintptr_t>(pool_),
+                 .numa_node = attributes.kind == MemoryKind::pinned ? attributes.numa_node : -1,
+                 .kind = attributes.kind};
+}
+
+OpenFile SharedSource::open_file(Address address) const {
+  int file = -1;
+  if (pool_ != nullptr) {
+    driver().pool_export(&file, pool_, as_file, 0U);
+  } else {
+    CUmemGenericAllocationHandle page = 0;
+    driver().mem_retain_handle(&page, reinterpret_cast<void*>(address));
+    const absl::Cleanup release = [page] { release_handle(page); };
+    driver().mem_export(&file, page, as_file, 0U);
+  }
+  return OpenFile{file};
+}
+
+std::size_t SharedSource::parcels() const noexcept {
+  return round_up(parts_.size(), Message::most_files) / Message::most_files;
+}
+
+Parcel SharedSource::open(std::size_t index) const {
+  const ContextScope scope{device_};
+  Parcel parcel{{.type = Message::Type::pages, .value = total_size(parts_)}};
+  const auto rest = std::span{parts_}.subspan(index * Message::most_files);
+  for (const Range& part : rest.first(std::min(rest.size(), Message::most_files))) {
+    parcel.message.sizes.at(parcel.files.size()) = part.size();
+    parcel.files.push_back(open_file(part.start));
+  }
+  if (pool_ != nullptr) {
+    CUmemPoolPtrExportData data{};
+    driver().pool_export_pointer(&data, parts_.front().start);
+    std::memcpy(parcel.message.bytes.data(), &data, sizeof data);
+    parcel.message.type = Message::Type::pool;
+    parcel.message.value = parts_.front().start;
+  }
+  return parcel;
+}
+
+Device find_exporters_gpu(const Descriptor& descriptor) {
+  for (int ordinal = 0; ordinal < driver().device_count; ++ordinal) {
+    if (uuid_of(ordinal) == descriptor.gpu) return Device{ordinal};
+  }
+  if (descriptor.kind == MemoryKind::pinned) return Device::current();
+  throw NotSupported{
+      "cannot import: this process does not see the exporter's GPU. Check CUDA_VISIBLE_DEVICES"};
+}
+
+std::shared_ptr<void> map_shared(const Descriptor& descriptor, Device home, Device user,
+                                 const std::function<Parcel()>& next) {
+  const ContextScope scope{user.ordinal()};
+  if (descriptor.pool != 0) return map_pool_block(descriptor, user, next());
+
+  std::shared_ptr<ImportedPages> pages;
+  while (!pages || pages->missing() != 0) {
+    const Parcel parcel = next();
+    require_parcel(descriptor.offset + descriptor.size <= parcel.message.value);
+    if (!pages) pages = std::make_shared<ImportedPages>(parcel.message.value);
+    pages->add(parcel);
+  }
+  std::vector<CUmemAccessDesc> grants{describe(Peer{user})};
+  if (home != user) grants.push_back(describe(Peer{home}));
+  if (descriptor.kind == MemoryKind::pinned) {
+    grants.push_back(
+        {location_of_node(std::max(descriptor.numa_node, 0)), CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+  }
+  driver().mem_set_access(pages->start(), pages->size(), grants.data(), grants.size());
+  return {pages, reinterpret_cast<void*>(pages->start() + descriptor.offset)};
+}
+
+}  // namespace weir::detail
