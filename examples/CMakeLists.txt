@@ -1,6 +1,16 @@
+# These two need no nvcc, and so also run on the simulated driver.
+foreach(name producer consumer)
+  add_executable(example-${name} ${name}.cpp)
+  target_link_libraries(example-${name} PRIVATE weir)
+  target_compile_options(example-${name} PRIVATE -O0)
+endforeach()
+add_test(NAME Example.Sharing COMMAND example-producer $<TARGET_FILE:example-consumer>)
+set_tests_properties(Example.Sharing PROPERTIES
+                     SKIP_RETURN_CODE 77 ENVIRONMENT "${WEIR_SIM_ENVIRONMENT}")
+
 include(${PROJECT_SOURCE_DIR}/cmake/nvcc.cmake)
 if(NOT WEIR_NVCC OR WEIR_SANITIZE)
-  message(STATUS "weir: skipping the examples, which need nvcc and a build without sanitizers.")
+  message(STATUS "weir: skipping the examples that need nvcc and a build without sanitizers.")
   return()
 endif()
 

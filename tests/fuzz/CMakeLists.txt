@@ -31,3 +31,4 @@ endif()
 weir_add_fuzz_target(settings resources/settings.cpp)
 weir_add_fuzz_target(log tools/file_source.cpp tools/xz_source.cpp tools/line_reader.cpp
                      tools/log_parser.cpp tools/log.cpp)
+weir_add_fuzz_target(descriptor buffers/sharing_descriptor.cpp)

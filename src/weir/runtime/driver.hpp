@@ -89,7 +89,6 @@
   X(stream_wait_value, cuStreamWaitValue32, 11070)                   \
   X(mem_host_get_device_pointer, cuMemHostGetDevicePointer, 3020)    \
   X(mem_get_address_range, cuMemGetAddressRange, 3020)               \
-  X(mem_retain_handle, cuMemRetainAllocationHandle, 11000)           \
   X(mem_export, cuMemExportToShareableHandle, 10020)                 \
   X(mem_import, cuMemImportFromShareableHandle, 10020)               \
   X(pool_export, cuMemPoolExportToShareableHandle, 11020)            \
