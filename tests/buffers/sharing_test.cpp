@@ -1,4 +1,5 @@
 #include <dlfcn.h>
+#include <sys/un.h>
 
 #include <cstring>
 
@@ -183,6 +184,20 @@ TEST_F(Sharing, CapturesOnBothSidesSurvive) {
   EXPECT_EQ(capture.end(), CUDA_SUCCESS);
 }
 
+/// Connects without the importer's own check. For the same user, the exporter waits for a hello.
+bool exporter_hangs_up(const Descriptor& descriptor) {
+  sockaddr_un address{AF_UNIX, "\0weir-"};
+  char* end = address.sun_path + 6;
+  for (const unsigned byte : descriptor.exporter) end += std::snprintf(end, 3, "%02x", byte);
+  const auto size = static_cast<socklen_t>(end - reinterpret_cast<char*>(&address));
+  const int line = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+  char byte = 0;
+  const bool hangs_up = connect(line, reinterpret_cast<sockaddr*>(&address), size) == 0 &&
+                        eventually([&] { return recv(line, &byte, 1, MSG_DONTWAIT) == 0; });
+  close(line);
+  return hangs_up;
+}
+
 TEST_F(Sharing, AnotherUserIsRefused) {
   if (geteuid() != 0) GTEST_SKIP() << "needs root, to become another user";
   const Partner importer{[](const Line& line) {
@@ -190,6 +205,7 @@ TEST_F(Sharing, AnotherUserIsRefused) {
     EXPECT_EQ(import_buffer(descriptor, no_stream).size(), 1_MiB);
     if (seteuid(65534) != 0) return line.send(descriptor);
     EXPECT_TRUE(refused<NotSupported>("the same user", descriptor));
+    EXPECT_TRUE(exporter_hangs_up(Descriptor::parse(descriptor)));
     EXPECT_EQ(seteuid(0), 0);
     line.signal();
   }};
