@@ -27,6 +27,8 @@ target_link_libraries(weir PRIVATE weir_objects)
 target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
 target_compile_features(weir PUBLIC cxx_std_20)
 target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+# A host may dlclose a plugin, but the driver's callbacks and weir's thread still run its code.
+target_link_options(weir PRIVATE LINKER:-z,nodelete)
 set_target_properties(weir PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}

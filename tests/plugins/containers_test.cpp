@@ -81,6 +81,21 @@ TEST(DLPack, DescribesAndOwnsABuffer) {
   EXPECT_EQ(host.statistics().live_bytes, 0U);
 }
 
+#ifdef DLPACK_MAJOR_VERSION
+TEST(DLPack, ChecksAVersionedTensor) {
+  auto* managed =
+      to_dlpack<DLManagedTensorVersioned>(Buffer{HostResource{}, 8, no_stream}, no_stream);
+  const auto import = [&] { return from_dlpack(managed, no_stream, no_stream); };
+  ++managed->version.major;
+  EXPECT_TRUE(throws<NotSupported>("version", import));
+  --managed->version.major;
+  managed->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  EXPECT_TRUE(throws<NotSupported>("read-only", import));
+  managed->flags = 0;
+  EXPECT_EQ(import().size(), 8U);
+}
+#endif
+
 TEST(DLPack, NamesEachKindOfMemory) {
   WEIR_REQUIRE_GPU();
   const Device gpu{device_count() - 1};
