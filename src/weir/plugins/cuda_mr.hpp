@@ -29,8 +29,8 @@ concept PinnedKind = OneOf<R, PinnedResource, HostNumaResource, PlainPinnedResou
 }  // namespace detail
 
 template <class R>
-requires detail::PinnedKind<R> ||
-    detail::OneOf<R, DeviceResource, PlainDeviceResource, PoolResource, GraphResource>
+requires detail::PinnedKind<R> || detail::OneOf<R, DeviceResource, PlainDeviceResource,
+                                                PoolResource, GraphResource, StableResource>
 constexpr void get_property(const R& /*resource*/, cuda::mr::device_accessible /*tag*/) noexcept {}
 
 template <class R>
