@@ -20,8 +20,18 @@ function(weir_add_test name)
   if(arg_ENVIRONMENT)
     list(APPEND properties ENVIRONMENT ${arg_ENVIRONMENT})
   endif()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES ${properties})
+  if(NOT WEIR_SANITIZE)
+    gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                         PROPERTIES ${properties})
+    return()
+  endif()
+  # Under a sanitizer, starting a process for each case would take longer than the cases.
+  foreach(shard 0 1 2 3)
+    add_test(NAME ${name}.${shard} COMMAND ${name} --gtest_brief=1)
+    set_tests_properties(${name}.${shard} PROPERTIES ${properties} TIMEOUT 900)
+    set_property(TEST ${name}.${shard} APPEND PROPERTY ENVIRONMENT
+                 GTEST_TOTAL_SHARDS=4 GTEST_SHARD_INDEX=${shard} TSAN_OPTIONS=atexit_sleep_ms=0)
+  endforeach()
 endfunction()
 
 foreach(folder sim support runtime pools resources buffers graphs plugins tools fuzz)

@@ -50,13 +50,15 @@ class Growable : public testing::TestWithParam<MemoryKind> {
 class Obstacle {
  public:
   explicit Obstacle(const char* start) {
-    check(cuda().mem_address_reserve(&start_, 2_MiB, 0, address_of(start), 0));
+    check(cuda().mem_address_reserve(&start_, size, 0, address_of(start), 0));
   }
   Obstacle(const Obstacle&) = delete;
   Obstacle& operator=(const Obstacle&) = delete;
-  ~Obstacle() { cuda().mem_address_free(start_, 2_MiB); }
+  ~Obstacle() { cuda().mem_address_free(start_, size); }
 
  private:
+  static constexpr std::size_t size = 128_MiB;  // the driver ignores the hint of a small one
+
   CUdeviceptr start_ = 0;
 };
 

@@ -15,12 +15,26 @@ constexpr std::size_t sample_size = std::size_t{64} << 10;
 
 std::size_t whole_words(std::size_t bytes) { return bytes - bytes % word_size; }
 
+bool is_on_host(CUdeviceptr address) {
+  CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  unsigned type = 0;
+  void* value = &type;
+  return cuda().pointer_get_attributes(1, &name, &value, address) == CUDA_SUCCESS &&
+         type == CU_MEMORYTYPE_HOST;
+}
+
 }  // namespace
 
 void fill(void* pointer, std::size_t bytes, std::uint32_t word, CUstream stream) {
   const HelperScope scope{stream};
   const CUdeviceptr address = address_of(pointer);
-  if (bytes >= word_size) check(cuda().memset_d32_async(address, word, bytes / word_size, stream));
+  // On host virtual memory a memset may not span two pages.
+  const std::size_t page = std::size_t{is_on_host(address) ? 2U : 1U << 30U} << 20U;
+  const CUdeviceptr end = address + whole_words(bytes);
+  for (CUdeviceptr start = address, stop = 0; start != end; start = stop) {
+    stop = std::min<CUdeviceptr>(end, (start / page + 1) * page);
+    check(cuda().memset_d32_async(start, word, (stop - start) / word_size, stream));
+  }
   for (std::size_t at = whole_words(bytes); at < bytes; ++at, word >>= 8) {
     check(cuda().memset_d8_async(address + at, static_cast<unsigned char>(word), 1, stream));
   }

@@ -3,12 +3,20 @@
 
 #include <cstdlib>
 
+#include <cstdlib>
+
 #include "support/cuda.hpp"
 
 namespace {
 
 // Fails a test that leaves violations, and gives the next one a driver with no switches set.
 class SimListener : public testing::EmptyTestEventListener {
+  // A child process that is to run one test must not leave it to another shard.
+  void OnTestProgramStart(const testing::UnitTest& /*tests*/) override {
+    unsetenv("GTEST_TOTAL_SHARDS");
+    unsetenv("GTEST_SHARD_INDEX");
+  }
+
   void OnTestEnd(const testing::TestInfo& /*test*/) override {
     weir::sim::Control* control = weir::test::sim_if_loaded();
     if (control == nullptr) return;

@@ -68,7 +68,12 @@ void fill_with(const Slice& memory, const void* pattern, StreamRef stream, const
   require_usable(use, "fill", is_pageable(memory));
   const ContextScope scope{use.context()};
   if (is_pageable(memory)) return on_cpu(use, by_cpu);
-  (driver().*memset)(address_of(memory), word, words.size(), use.handle());
+  // On host virtual memory a memset may not span two pages.
+  const CUdeviceptr end = address_of(memory) + memory.size();
+  for (CUdeviceptr start = address_of(memory), stop = end; start != end; start = stop) {
+    if (lies_on_host(memory)) stop = std::min<CUdeviceptr>(end, (start / 2_MiB + 1) * 2_MiB);
+    (driver().*memset)(start, word, (stop - start) / sizeof word, use.handle());
+  }
 }
 
 void require_managed(const ConstSlice& memory, const char* action) {

@@ -26,8 +26,8 @@ struct HeapState {
   }
 
   /// Shared by all who move memory about, so they never wait for each other. A request that is
-  /// about to fail takes it alone, to be sure that no memory is in transit. Nobody waits for the
-  /// GPU while holding it.
+  /// about to fail takes it alone, to be sure that no memory is in transit. Nobody waits for a
+  /// fence while holding it.
   std::shared_mutex gate;
   Backing backing;
   BlockTable blocks;

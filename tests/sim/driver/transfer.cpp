@@ -147,6 +147,11 @@ const Exports exports{
 Work fill_work(CUdeviceptr address, unsigned value, std::size_t element_size, std::size_t count) {
   require(element_size == 1 || element_size == 2 || element_size == 4);
   require(address != 0 && address % element_size == 0 && count <= SIZE_MAX / element_size);
+  if (const Region* first = region_at(address);
+      first != nullptr && first->origin == Origin::mapping) {
+    require(is_device(first->location) ||
+            address + count * element_size <= first->base + first->size);
+  }
   return {CU_GRAPH_NODE_TYPE_MEMSET, [=](const OpPtr& op) {
             const Pieces pieces = touch(op, address, count * element_size, Access::write);
             set_action(*op, [=] {
