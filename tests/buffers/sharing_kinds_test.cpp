@@ -124,6 +124,7 @@ TEST_P(SharingKinds, TheLastOfTwoImportsKeepsTheBlock) {
 TEST_P(SharingKinds, EachSideFollowsTheOthersQueuedWork) {
   const Partner importer{[](const Line& line) {
     const Stream stream{Device{0}};
+    Stall{stream}.release();  // pins the helpers' memory now, since that waits for the GPU
     Buffer buffer = import_buffer(line.receive(), stream);
     Readback seen{buffer.data(), size, stream};
     EXPECT_FALSE(stream.is_done());

@@ -90,8 +90,8 @@ void* Heap::allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t ali
 void Heap::settle_accounts(Lane& lane) noexcept {
   state_->ledger.cover(lane);
   // Every block is added under some lane's lock.
-  if (state_->blocks.is_crowded())
-    state_->lanes.while_all_stand_still([this] { state_->blocks.tidy(); });
+  if (!state_->blocks.is_crowded()) return;
+  reporting([this] { state_->lanes.while_all_stand_still([this] { state_->blocks.tidy(); }); });
 }
 
 void* Heap::allocate_in_capture(std::size_t bytes, const StreamUse& stream, Request request) {
@@ -267,8 +267,11 @@ void Heap::reclaim() {
     if (context->device() != device_) context->synchronize();
   }
   release_what_graphs_kept();
-  state_->arenas.reap();
-  state_->commons.poll(true);
+  {
+    const std::shared_lock gate{state_->gate};
+    state_->arenas.reap();
+    state_->commons.poll(true);
+  }
   try_chores();
 }
 

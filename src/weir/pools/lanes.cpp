@@ -1,6 +1,7 @@
 #include <weir/pools/lanes.hpp>
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 namespace weir::detail {
@@ -192,12 +193,12 @@ void Lanes::yield_all(const Lane* except, Whose whose) {
   }
 }
 
-void Lanes::while_all_stand_still(const std::function<void()>& action) const noexcept
+void Lanes::while_all_stand_still(const std::function<void()>& action) const
     ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const Locked locked{lock_};
-  for (const auto& lane : lanes_) lane->lock.lock();
+  std::vector<std::unique_lock<SpinLock>> held;
+  for (const auto& lane : lanes_) held.emplace_back(lane->lock);
   action();
-  for (const auto& lane : lanes_) lane->lock.unlock();
 }
 
 std::size_t Lanes::unfenced_bytes() const {

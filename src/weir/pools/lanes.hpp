@@ -53,8 +53,8 @@ class Lanes {
   void retire_all();
   [[nodiscard]] std::size_t unfenced_bytes() const;
 
-  /// Calls `action`, which must not throw, with every lane locked.
-  void while_all_stand_still(const std::function<void()>& action) const noexcept;
+  /// Calls `action` with every lane locked.
+  void while_all_stand_still(const std::function<void()>& action) const;
 
   /// Lane::older leads from it to every other lane there has been, in use or not.
   [[nodiscard]] Lane* newest() const noexcept { return newest_.load(std::memory_order_acquire); }
