@@ -71,8 +71,10 @@ void receive_buffers(const Side& side) {
   };
   side.say();
   for (int round = 1; round <= handovers; ++round) {
-    acknowledge(import_buffer(side.hear(), side.stream), round);
-    side.say();
+    for (int kind = 0; kind < 2; ++kind) {
+      acknowledge(import_buffer(side.hear(), side.stream), round);
+      side.say();
+    }
     side.hear();
     check(cudaMemcpyAsync(side.own.data(), side.host.get(), handed_bytes, cudaMemcpyDefault,
                           side.stream));
@@ -88,16 +90,21 @@ std::string send_buffers(Side& side) {
     action();
     table.add(row, "GPU to GPU", Seconds{Clock::now() - start}.count() * 1e3);
   };
-  side.hear();
-  for (int round = 1; round <= handovers; ++round) {
-    check(cudaMemsetAsync(side.own.data(), round, handed_bytes, side.stream));
+  const Buffer stable{StableResource{Device{0}}, handed_bytes, side.stream};
+  const auto hand_over = [&](const char* name, const Buffer& buffer, int round) {
+    check(cudaMemsetAsync(buffer.data(), round, handed_bytes, side.stream));
     side.stream.synchronize();
-    timed({Role::weir, "weir, export and import"}, [&] {
-      const Export shared{side.own};
+    timed({Role::weir, name}, [&] {
+      const Export shared{buffer};
       side.say(shared.descriptor());
       side.hear();
     });
     side.hear();  // It has unmapped the buffer.
+  };
+  side.hear();
+  for (int round = 1; round <= handovers; ++round) {
+    hand_over("weir, from the heap", side.own, round);
+    hand_over("weir, from a StableResource", stable, round);
     timed({Role::peer, "copy through pinned host memory"}, [&] {
       check(cudaMemcpyAsync(side.host.get(), side.own.data(), handed_bytes, cudaMemcpyDefault,
                             side.stream));

@@ -124,7 +124,6 @@ TEST_P(SharingKinds, TheLastOfTwoImportsKeepsTheBlock) {
 TEST_P(SharingKinds, EachSideFollowsTheOthersQueuedWork) {
   const Partner importer{[](const Line& line) {
     const Stream stream{Device{0}};
-    Stall{stream}.release();  // pins the helpers' memory now, since that waits for the GPU
     Buffer buffer = import_buffer(line.receive(), stream);
     Readback seen{buffer.data(), size, stream};
     EXPECT_FALSE(stream.is_done());
@@ -186,6 +185,10 @@ TEST_P(SharingKinds, AnImporterOutlivesAKilledExporter) {
   buffer.close();
   EXPECT_TRUE(throws<Error>("the exporter is gone",
                             [&] { std::ignore = import_buffer(descriptor, stream); }));
+  // The addresses that the import had must be usable again.
+  for (const char* spec : {"device", "host-numa", "device-pool"}) {
+    EXPECT_TRUE(holds(filled(make_resource(spec), size, stream, 2), 2)) << spec;
+  }
 }
 
 TEST_P(SharingKinds, AKilledImporterGivesTheBlockBack) {

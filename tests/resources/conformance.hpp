@@ -23,7 +23,7 @@ inline std::vector<Subject> conformance_table() {
       by_spec("device", heap_traits | stitches | needs_driver),
       by_spec("host", heap_traits | stitches | host_accessible | pageable),
       by_spec("device,stitch=false", heap_traits | needs_driver),
-      by_spec("pinned", heap_traits | growth_may_wait | needs_driver | host_accessible),
+      by_spec("pinned", heap_traits | needs_driver | host_accessible),
       by_spec("host-numa", heap_traits | stitches | needs_driver | host_accessible),
       by_spec("device-pool", direct),
       by_spec("pinned-pool", direct | host_accessible),

@@ -85,7 +85,7 @@ class Scenario : public testing::Test, protected Contents {
   }
 
   /// When the host may wait for a stalled stream.
-  [[nodiscard]] bool waits_to_free() const { return has(free_may_wait) || has(growth_may_wait); }
+  [[nodiscard]] bool waits_to_free() const { return has(free_may_wait); }
   [[nodiscard]] bool waits_at_limit() const { return !has(is_heap) || has(host_accessible); }
   [[nodiscard]] bool waits_to_trim() const { return !has(stitches); }
 

@@ -235,7 +235,7 @@ WEIR_SCENARIO(S08_TheCpuMayWriteToANewBlockAtOnce, .with = is_heap | host_access
     const Resource memory = make(limit);
     Buffer old{memory, 2_MiB, stream};
     std::fill_n(old.data<std::uint32_t>(), 2_MiB / 4, 1);
-    const Hold hold{stream, limit != unlimited || waits_to_free()};
+    const Hold hold{stream, limit != unlimited};
     retire(std::move(old), 1);
     Buffer next{memory, 2_MiB, stream};
     std::fill_n(next.data<std::uint32_t>(), 2_MiB / 4, 2);

@@ -23,6 +23,20 @@ bool is_on_host(CUdeviceptr address) {
          type == CU_MEMORYTYPE_HOST;
 }
 
+void copy_on_cpu(void* to, const void* from, std::size_t bytes, CUstream stream) {
+  struct Copy {
+    void* to;
+    const void* from;
+    std::size_t bytes;
+  };
+  const CUhostFn run = [](void* data) {
+    const Copy& copy = *static_cast<Copy*>(data);
+    std::memcpy(copy.to, copy.from, copy.bytes);
+  };
+  // Never freed, since a graph may run it again.
+  check(cuda().launch_host_func(stream, run, new Copy{to, from, bytes}));
+}
+
 }  // namespace
 
 void fill(void* pointer, std::size_t bytes, std::uint32_t word, CUstream stream) {
@@ -48,7 +62,12 @@ Readback::Readback(const void* pointer, std::size_t bytes, CUstream stream) {
   copy_ = take_pinned(size_);
   std::memset(copy_, 0xdb, size_);  // So that a copy which never ran cannot pass.
   const auto read = [&](std::size_t to, std::size_t from, std::size_t size) {
-    check(cuda().memcpy_async(address_of(copy_ + to), address_of(pointer) + from, size, stream));
+    const std::byte* source = static_cast<const std::byte*>(pointer) + from;
+    // A real driver would block the caller for a copy within the host.
+    if (!is_simulated() && is_on_host(address_of(source))) {
+      return copy_on_cpu(copy_ + to, source, size, stream);
+    }
+    check(cuda().memcpy_async(address_of(copy_ + to), address_of(source), size, stream));
   };
   if (sampled) {
     read(0, 0, sample_size);

@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
+#include <array>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -38,6 +39,22 @@ void require_parcel(bool is_right) {
     throw Error{
         "cannot import: the exporter's answer does not fit the descriptor. Use the same release of "
         "weir in both processes"};
+}
+
+/// The page or the pool's block that holds `address`.
+Range mapping_at(Address address) {
+  CUdeviceptr start = 0;
+  std::size_t size = 0;
+  const auto& call = driver().mem_get_address_range;
+  const CUresult result = call.unchecked(&start, &size, address);
+  if (result == CUDA_ERROR_NOT_FOUND) {  // It does not know host virtual memory.
+    std::array names{CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
+    std::array<void*, 2> values{&start, &size};
+    driver().pointer_get_attributes(2U, names.data(), values.data(), address);
+    if (address - start < size) return {start, start + size};
+  }
+  call.check(result);
+  return {start, start + size};
 }
 
 void release_handle(CUmemGenericAllocationHandle page) noexcept {
@@ -185,10 +202,7 @@ SharedSource::SharedSource(Range block, const MemoryAttributes& attributes)
         absl::StrCat("the driver has no file descriptor for this memory (", error.what(), ")"));
   }
   for (Address next = block.start; next < block.end; next = parts_.back().end) {
-    CUdeviceptr start = 0;
-    std::size_t size = 0;
-    driver().mem_get_address_range(&start, &size, next);
-    parts_.push_back({start, start + size});
+    parts_.push_back(mapping_at(next));
   }
   if (pool_ != nullptr && parts_.size() > 1)
     refuse_export("the Buffer spans several of a pool's blocks");

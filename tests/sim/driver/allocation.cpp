@@ -52,7 +52,6 @@ void register_host(void* pointer, std::size_t bytes, unsigned /*flags*/) {
   const RegionPtr region = owned_region(Origin::registered, bytes);
   require(device_at(region->owner->device).has(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED),
           CUDA_ERROR_NOT_SUPPORTED);
-  drain(*region->owner);
   region->base = address;
   region->storage = std::make_shared<Storage>(pointer);
   region->host_access = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;

@@ -157,6 +157,7 @@ void get_range(CUdeviceptr* base, std::size_t* bytes, CUdeviceptr address) {
   working_context();
   const Region* region = region_at(address);
   require(region != nullptr && region->allocated, CUDA_ERROR_NOT_FOUND);
+  require(region->origin != Origin::mapping || is_device(region->location), CUDA_ERROR_NOT_FOUND);
   put_optional(base, region->base);
   put_optional(bytes, region->size);
 }
