@@ -90,8 +90,8 @@ std::string send_buffers(Side& side) {
     action();
     table.add(row, "GPU to GPU", Seconds{Clock::now() - start}.count() * 1e3);
   };
-  const Buffer stable{StableResource{Device{0}}, handed_bytes, side.stream};
-  const auto hand_over = [&](const char* name, const Buffer& buffer, int round) {
+  Buffer stable{StableResource{Device{0}}, handed_bytes, side.stream};
+  const auto hand_over = [&](const char* name, Buffer& buffer, int round) {
     check(cudaMemsetAsync(buffer.data(), round, handed_bytes, side.stream));
     side.stream.synchronize();
     timed({Role::weir, name}, [&] {
