@@ -4,8 +4,8 @@
 #include <weir/buffers/buffer.hpp>
 #include <weir/buffers/growable_buffer.hpp>
 #include <weir/buffers/operations.hpp>
-#include <weir/buffers/slice.hpp>
 #include <weir/buffers/sharing.hpp>
+#include <weir/buffers/slice.hpp>
 #include <weir/resources/adaptors.hpp>
 #include <weir/resources/default_resource.hpp>
 #include <weir/resources/device_resource.hpp>

@@ -96,7 +96,12 @@ WEIR_SCENARIO(DestructionDoesNotWaitAndItsMemoryReturnsLater, .with = stitches, 
     return is_simulated() ? sim().live().device_bytes + sim().live().host_bytes : 0;
   };
   const auto is_mapped = [](void* pointer) {
-    return Buffer::borrow(pointer, 1).attributes().device_accessible;
+    // Only this query: asking for a page's handle while it is being unmapped is not safe.
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    void* value = &type;
+    check(cuda().pointer_get_attributes(1, &name, &value, address_of(pointer)));
+    return type != 0;
   };
   const TestStream stream{kind};
   const std::size_t before = held();

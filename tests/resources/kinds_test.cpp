@@ -82,7 +82,8 @@ TEST_F(Kinds, AWrongSettingIsNamed) {
            {"device,peers=99", "no GPU 99"},
            {"device,read-peers=0", "own"},
            {"pinned,numa-node=-3", "numa-node"}}) {
-    EXPECT_TRUE(throws<InvalidArgument>(part, [&] { (void)make_resource(spec); })) << spec;
+    EXPECT_TRUE(throws<InvalidArgument>(part, [spec = spec] { (void)make_resource(spec); }))
+        << spec;
   }
 }
 

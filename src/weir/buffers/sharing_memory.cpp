@@ -3,12 +3,12 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
-#include <array>
 #include <cstring>
 #include <map>
 #include <mutex>
 
 #include <weir/pools/access.hpp>
+#include <weir/pools/virtual_pages.hpp>
 #include <weir/runtime/context.hpp>
 #include <weir/runtime/error.hpp>
 
@@ -43,17 +43,10 @@ void require_parcel(bool is_right) {
 
 /// The page or the pool's block that holds `address`.
 Range mapping_at(Address address) {
+  if (const Range page = host_mapping_at(address); page.size() != 0) return page;
   CUdeviceptr start = 0;
   std::size_t size = 0;
-  const auto& call = driver().mem_get_address_range;
-  const CUresult result = call.unchecked(&start, &size, address);
-  if (result == CUDA_ERROR_NOT_FOUND) {  // It does not know host virtual memory.
-    std::array names{CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
-    std::array<void*, 2> values{&start, &size};
-    driver().pointer_get_attributes(2U, names.data(), values.data(), address);
-    if (address - start < size) return {start, start + size};
-  }
-  call.check(result);
+  driver().mem_get_address_range(&start, &size, address);
   return {start, start + size};
 }
 

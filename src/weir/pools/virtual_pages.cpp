@@ -1,14 +1,38 @@
 #include <weir/pools/virtual_pages.hpp>
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/container/btree_map.h>
 #include <absl/strings/str_cat.h>
 
 #include <bit>
 
 #include <weir/pools/linux_memory.hpp>
 #include <weir/runtime/capabilities.hpp>
+#include <weir/runtime/spin_lock.hpp>
 
 namespace weir::detail {
+namespace {
+
+struct HostMappings {
+  SpinLock lock;
+  /// From end to start.
+  absl::btree_map<Address, Address> pages ABSL_GUARDED_BY(lock);
+};
+
+HostMappings& host_mappings() {
+  static auto* const instance = new HostMappings;  // pages can go at exit
+  return *instance;
+}
+
+}  // namespace
+
+Range host_mapping_at(Address address) {
+  HostMappings& all = host_mappings();
+  const Locked locked{all.lock};
+  const auto page = all.pages.upper_bound(address);
+  return page != all.pages.end() && page->second <= address ? Range{page->second, page->first}
+                                                            : Range{};
+}
 
 VirtualPages::VirtualPages(Device device, std::optional<int> node,
                            const VirtualMemoryOptions& options, std::span<const Peer> peers)
@@ -160,6 +184,12 @@ void VirtualPages::unreserve(Range range) { driver().mem_address_free(range.star
 
 void VirtualPages::map(Range range, PageHandle page) {
   driver().mem_map(range.start, range.size(), 0U, page, 0U);
+  if (!is_on_host()) return;
+  reporting([&] {
+    HostMappings& all = host_mappings();
+    const Locked locked{all.lock};
+    all.pages.insert_or_assign(range.end, range.start);
+  });
 }
 
 void VirtualPages::open(Range range) {
@@ -168,6 +198,13 @@ void VirtualPages::open(Range range) {
   driver().mem_set_access(range.start, range.size(), grants.data(), grants.size());
 }
 
-void VirtualPages::unmap(Range range) { driver().mem_unmap(range.start, range.size()); }
+void VirtualPages::unmap(Range range) {
+  if (is_on_host()) {  // first, since another page may be mapped here at once
+    HostMappings& all = host_mappings();
+    const Locked locked{all.lock};
+    all.pages.erase(range.end);
+  }
+  driver().mem_unmap(range.start, range.size());
+}
 
 }  // namespace weir::detail

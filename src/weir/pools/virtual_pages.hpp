@@ -45,4 +45,8 @@ class VirtualPages final : public PageSource, private Mapper {
   std::atomic<Address> hint_;
 };
 
+/// The page of host virtual memory that weir has mapped at `address`; empty if there is none.
+/// The driver has no query for this.
+Range host_mapping_at(Address address);
+
 }  // namespace weir::detail

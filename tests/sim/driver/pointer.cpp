@@ -18,8 +18,6 @@ struct Facts {
   bool legacy_ipc = false;
   CUdeviceptr start = 0;
   std::size_t size = 0;
-  CUdeviceptr mapping = 0;
-  std::size_t mapping_size = 0;
   CUmemoryPool pool = nullptr;
 };
 
@@ -42,8 +40,6 @@ Facts facts_of(CUdeviceptr address) {
           .legacy_ipc = region->origin == Origin::device,
           .start = reservation != nullptr ? reservation->base() : region->base,
           .size = reservation != nullptr ? reservation->size() : region->size,
-          .mapping = region->base,
-          .mapping_size = region->size,
           .pool = region->pool ? region->pool->handle : nullptr};
 }
 
@@ -74,10 +70,6 @@ void answer(const Facts& facts, CUpointer_attribute attribute, void* out) {
       return store(out, facts.start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
       return store(out, facts.size);
-    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
-      return store(out, facts.mapping);
-    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
-      return store(out, facts.mapping_size);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
       return store(out, facts.pool);
     default:
