@@ -29,11 +29,16 @@ lint_format() {
 lint_tidy() {
   local tool
   tool=$(llvm_tool clang-tidy) || return 1
-  # A source that is in no target, such as a benchmark of an absent peer, has no command line.
-  sources '*.cpp' '*.c' | while read -r file; do
-    if grep -qF "/$file\"" build/compile_commands.json; then
+  # The library's sources are checked through the unity files that include them. A source that is in
+  # no target, such as a benchmark of an absent peer, has no command line.
+  local unity
+  mapfile -t unity < <(sed -n 's/^ *"file": "\(.*unity_[0-9]*_cxx\.cxx\)".*/\1/p' build/compile_commands.json)
+  { printf '%s\n' "${unity[@]}" && sources '*.cpp' '*.c'; } | while read -r file; do
+    if [[ -z $file ]]; then
+      continue
+    elif grep -qF "$file\"" build/compile_commands.json; then
       echo "$file"
-    else
+    elif ! grep -qF "/$file\"" "${unity[@]}" /dev/null; then
       say "clang-tidy skips $file, which this build leaves out"
     fi
   done | xargs -d '\n' -n 1 -P "${jobs:?}" "$tool" -p build --quiet 2>&1 |
