@@ -131,7 +131,10 @@ bool in_child(const std::vector<std::string>& settings, int children) {
 }
 
 std::string without_driver() {
-  return "LD_LIBRARY_PATH=" + (program().parent_path() / "no_driver").string();
+  // The rest of the path stays, as the program's other libraries may be found through it.
+  const char* rest = std::getenv("LD_LIBRARY_PATH");
+  return "LD_LIBRARY_PATH=" + (program().parent_path() / "no_driver").string() +
+         (rest != nullptr ? std::string{":"} + rest : "");
 }
 
 }  // namespace weir::test

@@ -16,8 +16,8 @@ DriverPool& pool_of(MemoryResource& resource) {
 
 }  // namespace
 
-PoolResource::PoolResource(std::shared_ptr<MemoryResource> implementation)
-    : Resource{std::move(implementation)} {}
+PoolResource::PoolResource(const std::shared_ptr<MemoryResource>& implementation)
+    : Resource{implementation} {}
 
 PoolResource::PoolResource(Device device, const Options& options)
     : Resource{std::make_shared<DirectResource>(std::make_shared<DriverPool>(device, options))} {}

@@ -27,7 +27,7 @@ class WEIR_API PoolResource : public Resource {
   void set_access(Device peer, Access access) const;
 
  private:
-  explicit PoolResource(std::shared_ptr<MemoryResource> implementation);
+  explicit PoolResource(const std::shared_ptr<MemoryResource>& implementation);
 };
 
 }  // namespace weir
