@@ -39,5 +39,7 @@ if(WEIR_SANITIZE)
   add_compile_options(${weir_sanitizer} -O1 -g1 -fno-omit-frame-pointer -UNDEBUG)
   # Newer Abseil would change its tables' layout, and no longer match its own compiled libraries.
   add_compile_definitions(NDEBUG_SANITIZER)
+  # GCC raises it falsely in instrumented code.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(${weir_sanitizer})
 endif()
