@@ -5,8 +5,8 @@ weir_add_test(conformance_test
   LIBRARIES weir_test_harness weir
   ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
 
-# ThreadSanitizer is slow on large blocks, so the other resources get only the scenarios with threads.
-if(WEIR_SANITIZE STREQUAL "thread")
+# A sanitizer is slow on large blocks, so the other resources get only the scenarios with threads.
+if(WEIR_SANITIZE)
   set_property(TEST conformance_test.0 conformance_test.1 conformance_test.2 conformance_test.3
     APPEND PROPERTY ENVIRONMENT
     "GTEST_FILTER=*/device.*:*/host.*:*Thread*:*FreesOnOtherStreams*:Heap.*:Process.*")
