@@ -91,9 +91,11 @@ struct GrowableBuffer::State {
 
   void note_capture() {
     const StreamUse use{unless_reset(stream.get()), device};
-    const auto capture = use.is_capturing() ? Capture::on(use.handle()) : std::nullopt;
-    if (!capture) return;
-    const FencePtr graph = capture->graph_fence();
+    if (!use.is_capturing()) return;
+    // Another thread may end the capture meanwhile, so its graph is touched only as a free would.
+    FencePtr graph = use.timeline() ? use.timeline()->own_capture().graph : nullptr;
+    if (const auto capture = graph ? std::nullopt : use.capture()) graph = capture->graph_fence();
+    if (!graph) return;
     if (std::ranges::count(graphs, graph) == 0) graphs.push_back(graph);
   }
 

@@ -11,6 +11,11 @@
 namespace weir::detail {
 
 Backlog::~Backlog() {
+  // Dropping an entry can release its memory, so those that nobody takes over are leaked.
+  const absl::Cleanup leak_rest = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    alignas(std::list<Entry>) std::byte never_destroyed[sizeof(std::list<Entry>)];
+    new (never_destroyed) std::list<Entry>{std::move(entries_)};
+  };
   if (!birth_.may_clean_up()) {
     abandon(new (std::nothrow) std::list<Entry>{std::move(entries_)});
     return;

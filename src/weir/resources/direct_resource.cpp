@@ -72,7 +72,8 @@ void* DirectResource::allocate(std::size_t bytes, StreamRef stream, std::size_t 
     try {
       block.extent.start = obtain(size, use);
     } catch (const OutOfMemory& error) {
-      if (!may_retry || !put_off_.wait_and_collect()) throw out_of_memory(error.what());
+      if (!may_retry) throw out_of_memory(error.what());
+      put_off_.wait_and_collect();  // Even if it finds nothing, another thread may just have.
     }
   }
   block.extent.end = block.extent.start + size;
