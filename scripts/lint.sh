@@ -41,7 +41,8 @@ lint_tidy() {
     elif ! grep -qF "/$file\"" "${unity[@]}" /dev/null; then
       say "clang-tidy skips $file, which this build leaves out"
     fi
-  done | xargs -d '\n' -n 1 -P "${jobs:?}" "$tool" -p build --quiet 2>&1 |
+  done | xargs -d '\n' -n 1 -P "${jobs:?}" "$tool" -p build --quiet \
+    --extra-arg=-Wno-unknown-warning-option 2>&1 |
     sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
