@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include <weir/pools/chores.hpp>
@@ -13,11 +14,11 @@ namespace weir::detail {
 Backlog::~Backlog() {
   // Dropping an entry can release its memory, so those that nobody takes over are leaked.
   const absl::Cleanup leak_rest = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    alignas(std::list<Entry>) std::byte never_destroyed[sizeof(std::list<Entry>)];
-    new (never_destroyed) std::list<Entry>{std::move(entries_)};
+    alignas(Entries) std::byte never_destroyed[sizeof(Entries)];
+    new (never_destroyed) Entries{std::move(entries_)};
   };
   if (!birth_.may_clean_up()) {
-    abandon(new (std::nothrow) std::list<Entry>{std::move(entries_)});
+    abandon(new (std::nothrow) Entries{std::move(entries_)});
     return;
   }
   reporting([this] { collect(); });
@@ -25,17 +26,19 @@ Backlog::~Backlog() {
   reporting([this] {
     const auto heir = std::make_shared<Backlog>();
     heir->take_over(*this);
-    add_chore([heir] {
-      return Progress{heir->run_ready(), heir->bytes() == 0 && heir->size() == 0};
-    });
+    add_chore([heir] { return Progress{heir->run_ready(), heir->entries().empty()}; });
   });
 }
 
 void Backlog::add(Fences fences, std::size_t bytes, std::function<void()> release) {
-  std::list<Entry> entry;
-  entry.push_back({std::move(fences), bytes, std::move(release)});
+  Entries one{std::make_shared<Entry>()};
+  Entry& entry = *one.front();
+  entry.fences = std::move(fences);
+  entry.bytes = bytes;
+  entry.release = std::move(release);
+  entry.place = one.begin();
   const Locked locked{lock_};
-  entries_.splice(entries_.end(), entry);
+  entries_.splice(entries_.end(), one);
   bytes_ += bytes;
 }
 
@@ -46,40 +49,41 @@ void Backlog::take_over(Backlog& other) {
   bytes_ += other.bytes_.exchange(0);
 }
 
-std::size_t Backlog::size() const {
+std::vector<Backlog::EntryPtr> Backlog::entries() const {
   const Locked locked{lock_};
-  return entries_.size();
+  return {entries_.begin(), entries_.end()};
 }
 
 Fences Backlog::fences() const {
   Fences all;
-  const Locked locked{lock_};
-  for (const Entry& entry : entries_)
-    all.insert(all.end(), entry.fences.begin(), entry.fences.end());
+  for (const EntryPtr& entry : entries())
+    all.insert(all.end(), entry->fences.begin(), entry->fences.end());
   return all;
 }
 
-bool Backlog::run_oldest() {
-  std::list<Entry> taken;
-  {
-    const Locked locked{lock_};
-    if (entries_.empty()) return false;
-    taken.splice(taken.end(), entries_, entries_.begin());
-  }
-  absl::Cleanup put_back = [&] {
-    const Locked locked{lock_};
-    entries_.splice(entries_.end(), taken);
-  };
-  if (!poll_all(taken.front().fences)) return false;
-  taken.front().release();
-  std::move(put_back).Cancel();
-  bytes_ -= taken.front().bytes;
+bool Backlog::run(Entry& entry) {
+  if (!poll_all(entry.fences) || entry.is_claimed.exchange(true)) return false;
+  absl::Cleanup give_up = [&] { entry.is_claimed = false; };
+  entry.release();
+  std::move(give_up).Cancel();
+  entry.release = nullptr;
+  const Locked locked{lock_};
+  entries_.erase(entry.place);
+  bytes_ -= entry.bytes;
+  entry.is_released = true;
   return true;
 }
 
 void Backlog::step() {
-  while (run_oldest()) {
-  }
+  EntryPtr oldest;
+  do {
+    oldest.reset();  // with no lock held, since its fences may own events
+    const Locked locked{lock_};
+    if (entries_.empty()) return;
+    oldest = entries_.front();
+    // So that one which takes long does not hold up the others.
+    entries_.splice(entries_.end(), entries_, entries_.begin());
+  } while (run(*oldest));
 }
 
 bool Backlog::collect() {
@@ -89,13 +93,16 @@ bool Backlog::collect() {
 
 bool Backlog::run_ready() {
   bool any = false;
-  for (std::size_t left = size(); left != 0; --left) any |= run_oldest();
+  for (const EntryPtr& entry : entries()) any |= run(*entry);
   return any;
 }
 
-bool Backlog::wait_and_collect() {
+void Backlog::wait_and_collect() {
   for (const FencePtr& fence : fences()) fence->synchronize();
-  return collect();
+  collect();
+  for (const EntryPtr& entry : entries()) {
+    while (entry->is_claimed && !entry->is_released) std::this_thread::yield();
+  }
 }
 
 void Backlog::drain() {

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <functional>
 #include <list>
+#include <memory>
+#include <vector>
 
 #include <weir/runtime/fence.hpp>
 #include <weir/runtime/process.hpp>
@@ -25,30 +27,38 @@ class Backlog {
   void step();
   /// Runs all that are ready, and returns whether there was any.
   bool collect();
-  /// First waits for each fence that has an event.
-  bool wait_and_collect();
+  /// First waits for each fence that has an event, and last for what other threads are releasing.
+  void wait_and_collect();
   /// First waits for every device that a fence follows. It kills any open capture.
   void drain();
 
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 
  private:
+  struct Entry;
+  using EntryPtr = std::shared_ptr<Entry>;
+  using Entries = std::list<EntryPtr>;
+
+  /// It stays in the list until its release is over, so that other threads can wait for that.
   struct Entry {
     Fences fences;
     std::size_t bytes = 0;
     std::function<void()> release;
+    Entries::iterator place;
+    std::atomic<bool> is_claimed{false};
+    std::atomic<bool> is_released{false};
   };
 
-  /// Runs the oldest if it is ready, and else sends it to the back.
-  bool run_oldest();
+  /// False if it is not ready, or another thread has it.
+  bool run(Entry& entry);
   bool run_ready();
-  [[nodiscard]] std::size_t size() const;
+  [[nodiscard]] std::vector<EntryPtr> entries() const;
   [[nodiscard]] Fences fences() const;
   void take_over(Backlog& other);
 
   Birth birth_;
   mutable SpinLock lock_;
-  std::list<Entry> entries_ ABSL_GUARDED_BY(lock_);
+  Entries entries_ ABSL_GUARDED_BY(lock_);
   std::atomic<std::size_t> bytes_{0};
 };
 

@@ -15,6 +15,8 @@
 namespace weir::detail {
 namespace {
 
+thread_local bool is_tender = false;
+
 class Chores {
  public:
   using Chore = std::shared_ptr<const std::function<Progress()>>;
@@ -65,6 +67,7 @@ class Chores {
   static constexpr std::chrono::milliseconds longest_pause{1000};
 
   void tend() {
+    is_tender = true;
     std::unique_lock guard{mutex_};
     while (!is_stopped_ && !chores_.empty()) {
       changed_.wait_for(guard, pause_);
@@ -82,7 +85,8 @@ class Chores {
     std::unique_lock guard{mutex_};
     is_stopped_ = true;
     changed_.notify_all();
-    changed_.wait(guard, [this] { return !is_tended_; });
+    // An error handler may call exit() from within a chore.
+    if (!is_tender) changed_.wait(guard, [this] { return !is_tended_; });
   }
 
   Birth birth_;

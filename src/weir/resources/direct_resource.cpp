@@ -73,7 +73,7 @@ void* DirectResource::allocate(std::size_t bytes, StreamRef stream, std::size_t 
       block.extent.start = obtain(size, use);
     } catch (const OutOfMemory& error) {
       if (!may_retry) throw out_of_memory(error.what());
-      put_off_.wait_and_collect();  // Even if it finds nothing, another thread may just have.
+      put_off_.wait_and_collect();
     }
   }
   block.extent.end = block.extent.start + size;
