@@ -94,6 +94,26 @@ TEST_F(Machine, APeerNeedsAGrant) {
   }
 }
 
+TEST_F(Machine, ACopyRefusesADefaultStreamThatMeansTwoGpus) {
+  const Buffer first{make_resource("device,peers=1"), 1_KiB, nullptr};
+  const Buffer second{make_resource("device,device=1,peers=0"), 1_KiB, nullptr};
+  const Buffer pinned{make_resource("pinned"), 1_KiB, nullptr};
+  for (const CUstream stream : {CUstream{}, CU_STREAM_PER_THREAD}) {
+    for (const Buffer* other : {&first, &pinned}) {
+      EXPECT_TRUE(throws<InvalidArgument>("Stream::legacy", [&] { copy(second, *other, stream); }));
+      EXPECT_TRUE(throws<InvalidArgument>("Stream::legacy", [&] { copy(*other, second, stream); }));
+    }
+  }
+  const Stream named = Stream::legacy(Device{1});
+  const std::vector<char> sevens(1_KiB, 7);
+  copy(second, sevens, nullptr);
+  copy(first, second, named);
+  named.synchronize();
+  copy(pinned, first, nullptr);
+  Stream::legacy(Device{0}).synchronize();
+  EXPECT_TRUE(std::ranges::equal(pinned.span<char>(), sevens));
+}
+
 template <class Made>
 void grant_and_revoke(const Made& memory) {
   const Device peer{1};

@@ -44,6 +44,21 @@ void require_usable(const StreamUse& use, const char* action, bool pageable) {
       " pageable memory on a capturing stream. Use `pinned` memory, or do it outside the capture")};
 }
 
+/// A Buffer takes a raw default stream for that of its own GPU. If the copy went to another GPU's,
+/// the Buffer's free would not follow it.
+void require_one_stream(const ConstSlice& to, const ConstSlice& from, StreamRef stream) {
+  if (!detail::is_default_stream(stream.handle()) || detail::StreamState::behind(stream)) return;
+  const auto gpu_of = [](const ConstSlice& memory) {
+    const int home = home_device(memory.attributes());
+    return home >= 0 ? home : Device::current().ordinal();
+  };
+  // A GPU's copy is done with pageable memory when the call returns.
+  if (is_pageable(to) || is_pageable(from) || gpu_of(to) == gpu_of(from)) return;
+  throw InvalidArgument{absl::StrCat(
+      "cannot copy on a raw default stream: it is GPU ", gpu_of(from), "'s for the source and GPU ",
+      gpu_of(to), "'s for the target. Pass Stream::legacy(gpu), and give it to both Buffers too")};
+}
+
 /// Runs `work` once, on a thread of the driver, when the stream gets to it.
 template <class Work>
 void on_cpu(const StreamUse& use, Work work) {
@@ -126,6 +141,7 @@ void copy(const Slice& to, const ConstSlice& from, StreamRef stream) {
     return by_cpu();
   }
 
+  require_one_stream(to, from, stream);
   const int device = home_device(to.attributes());
   const StreamUse use{stream, device >= 0 ? device : home_device(from.attributes())};
   const bool pageable = is_pageable(to) || is_pageable(from);
