@@ -1,7 +1,9 @@
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <cstdlib>
 #include <thread>
 #include <vector>
@@ -185,6 +187,23 @@ TEST_F(Adaptors, TheLogSurvivesAnAbruptExitAndIgnoresAForkedChild) {
 TEST_F(Adaptors, ALogThatCannotBeWrittenIsRefused) {
   EXPECT_THAT([&] { LoggingAdaptor(custom, shell.path("no/log.csv")); },
               ThrowsMessage<InvalidArgument>(HasSubstr("no/log.csv': No such file")));
+}
+
+TEST_F(Adaptors, ALogThatFillsUpSaysSoOnceAndAllocationGoesOn) {
+  const LoggingAdaptor logged{custom, log};
+  rlimit before{};
+  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &before), 0);
+  const rlimit full{shell.read("log.csv").size(), before.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &full);
+  Buffer{logged, 1, no_stream}.close();
+  setrlimit(RLIMIT_FSIZE, &before);
+  std::signal(SIGXFSZ, handler);
+
+  Buffer{logged, 2, no_stream}.close();
+  EXPECT_THAT(errors, ElementsAre(HasSubstr("log.csv': File too large")));
+  EXPECT_THAT(spy->calls, ElementsAre("allocate 1/256", "free", "allocate 2/256", "free"));
+  EXPECT_EQ(shell.read("log.csv").size(), full.rlim_cur);
 }
 
 }  // namespace

@@ -1,5 +1,9 @@
+#include <fcntl.h>
 #include <gmock/gmock.h>
+#include <unistd.h>
 
+#include <array>
+#include <cstdlib>
 #include <mutex>
 #include <vector>
 
@@ -129,6 +133,26 @@ INSTANTIATE_TEST_SUITE_P(Resources, StressCommand,
                          testing::Values("host", "device", "device,stitch=false", "device-pool",
                                          "device-plain", "pinned", "pinned-pool", "pinned-plain",
                                          "host-numa", "managed"));
+
+TEST(Stress, AFailurePrintsItsSeedAndExitsWithOne) {
+  // The log soon passes the limit on file sizes, which is an error that the run must notice.
+  const Outcome run = Shell{}.run(
+      "trap '' XFSZ; ulimit -f 8; weir stress --seconds 60 --seed 7 --resource host,log=run.csv");
+  EXPECT_EQ(run.status, 1);
+  EXPECT_THAT(run.err, HasSubstr("failed, with --seed 7"));
+}
+
+TEST(Stress, ShowsProgressOnATerminal) {
+  const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK);
+  if (terminal < 0) GTEST_SKIP() << "needs a pseudo-terminal";
+  ASSERT_EQ(unlockpt(terminal), 0);
+  const std::string command = "weir stress --seconds 0.1 --seed 7 --resource host 2>";
+  EXPECT_EQ(Shell{}.run(command + ptsname(terminal)).status, 0);
+  std::array<char, 256> shown{};
+  EXPECT_GT(read(terminal, shown.data(), shown.size() - 1), 0);
+  close(terminal);
+  EXPECT_THAT(shown.data(), HasSubstr("seed 7: 0 of 0.1 s"));
+}
 
 TEST(Stress, RefusesBadArguments) {
   for (const char* arguments : {"--threads 0", "--streams 0", "--seconds -1", "--seconds nan",
