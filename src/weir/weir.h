@@ -71,7 +71,8 @@ weir_status weir_allocate(const weir_resource* resource, size_t bytes, weir_stre
 /* Frees after the work queued on `stream` so far. */
 void weir_deallocate(const weir_resource* resource, void* pointer, weir_stream stream);
 /* The block will be reused only after what `stream` has been given by the time of the free. The
- * stream must be alive then, and the free must be one of this header's. */
+ * stream must be alive then, and the free must be one of this header's. `pointer` must be the very
+ * one that the allocation returned; that is not checked. */
 weir_status weir_use_on(void* pointer, weir_stream stream);
 
 /* `size` is sizeof(weir_statistics), so that later versions can add fields. */
@@ -93,7 +94,8 @@ void weir_free(void* pointer, size_t bytes, int device, weir_stream stream);
 
 /* Like cudaMalloc, on the current GPU. */
 void* weir_malloc_sync(size_t bytes);
-/* Like cudaFree: it waits for the block's whole GPU, so no capture may be open. */
+/* Like cudaFree: it waits for the block's whole GPU, so no capture may be open. For host or managed
+ * memory, it waits for every GPU that these entry points have served. */
 void weir_free_sync(void* pointer);
 
 /* The same two, for hosts that pass a context and a GPU, as CuPy does. `context` is ignored. */

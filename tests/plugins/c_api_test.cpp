@@ -95,6 +95,22 @@ TEST(Plugin, AFreeWithNoStreamWaitsForTheBlocksDevice) {
   EXPECT_EQ(live_on(0) + live_on(last), 0U);
 }
 
+TEST(Plugin, AFreeOfHostMemoryWaitsForEveryGpuAndFindsItsResource) {
+  WEIR_REQUIRE_SIM();
+  if (!in_child()) return;
+  Reports reports;
+  // Both resources' pointers name GPU 0.
+  for (const int gpu : {0, 1}) set_default_resource(Device{gpu}, PinnedResource{Device{0}});
+  weir_free_sync(weir_malloc_sync(1));
+  const RawStream first{1};
+  const ContextScope scope{1};
+  void* block = weir_malloc_sync(1_MiB);
+  fill(block, 1_MiB, 1, first);
+  weir_free_sync(block);
+  EXPECT_EQ(live_on(1), 0U);
+  sim().check_host_access(block, 1_MiB, true);
+}
+
 TEST(Plugin, GivesNullOnFailureAndReportsAllButOutOfMemory) {
   WEIR_REQUIRE_GPU();
   Reports reports;

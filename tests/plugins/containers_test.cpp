@@ -1,5 +1,9 @@
 // The standard allocators, and DLPack.
+#include <unistd.h>
+
+#include <atomic>
 #include <list>
+#include <thread>
 #include <vector>
 
 #include <weir/plugins/allocator.hpp>
@@ -131,6 +135,115 @@ TEST(DLPack, OrdersEveryHandOverAndTheFree) {
   late_reader.release();
   EXPECT_TRUE(seen.all_equal(1));
   maker.synchronize();
+}
+
+/// A tensor as another library has it: its deleter knows nothing of other streams.
+class DLPackImport : public testing::Test {
+ protected:
+  void SetUp() override { WEIR_REQUIRE_GPU(); }
+
+  DLManagedTensor* lend(const Resource& memory) {
+    block = Buffer{memory, 4_KiB, no_stream};
+    tensor_ = {.dl_tensor{.data = block.data(),
+                          .device = dlpack_device(block.attributes()),
+                          .ndim = 1,
+                          .dtype{kDLUInt, 8, 1},
+                          .shape = &length_},
+               .manager_ctx = this,
+               .deleter = [](DLManagedTensor* self) {
+                 ++static_cast<DLPackImport*>(self->manager_ctx)->deletions;
+               }};
+    return &tensor_;
+  }
+
+  Reports reports;
+  Buffer block;
+  std::atomic<int> deletions{0};
+
+ private:
+  std::int64_t length_ = 4_KiB;
+  DLManagedTensor tensor_{};
+};
+
+TEST_F(DLPackImport, TheProducerFollowsEveryStreamOfTheBuffer) {
+  const Device gpu{0};
+  const Stream producer{gpu}, consumer{gpu}, other{gpu};
+  for (const bool is_marked : {true, false}) {
+    Buffer imported = from_dlpack(lend(DeviceResource{gpu}), producer, consumer);
+    is_marked ? imported.use_on(other) : imported.set_stream(other);
+    Stall stall{other};
+    fill(imported.data(), 4_KiB, 1, other);
+    imported.close();
+    EXPECT_EQ(deletions.exchange(0), 1);
+    fill(block.data(), 4_KiB, 2, producer);
+    EXPECT_FALSE(producer.is_done());
+    stall.release();
+    other.synchronize();
+    EXPECT_TRUE(Readback(block.data(), 4_KiB, producer).all_equal(2));
+  }
+}
+
+TEST_F(DLPackImport, S36_OneClosedInACaptureLastsAsLongAsTheGraph) {
+  const Device gpu{0};
+  const Stream producer{gpu}, consumer{gpu};
+  Buffer imported = from_dlpack(lend(DeviceResource{gpu}), producer, consumer);
+  {
+    RawCapture capture{consumer};
+    fill(imported.data(), 4_KiB, 1, consumer);
+    imported.close();
+    ASSERT_EQ(capture.end(), CUDA_SUCCESS);
+    RawExec{capture.graph()}.launch(consumer);
+    consumer.synchronize();
+    EXPECT_EQ(deletions, 0);
+  }
+  EXPECT_TRUE(eventually([&] { return deletions == 1; }));
+}
+
+TEST_F(DLPackImport, S08_HostMemoryGoesBackOnlyAfterItsCopies) {
+  const Stream stream{Device{0}};
+  Buffer imported = from_dlpack(lend(PinnedResource{Device{0}}), stream, stream);
+  std::ranges::fill(imported.span<std::uint32_t>(), 1U);
+  Stall stall{stream};
+  Readback seen{imported.data(), 4_KiB, stream};
+  const std::jthread timer{[&] {
+    usleep(50'000);
+    stall.release();
+  }};
+  imported.close();
+  ASSERT_EQ(deletions, 1);
+  std::ranges::fill(block.span<std::uint32_t>(), 2U);
+  EXPECT_TRUE(seen.all_equal(1));
+}
+
+TEST_F(DLPackImport, AnEmptyOneIsGivenBackToo) {
+  DLManagedTensor* tensor = lend(HostResource{});
+  tensor->dl_tensor.data = nullptr;
+  *tensor->dl_tensor.shape = 0;
+  from_dlpack(tensor, no_stream, no_stream).close();
+  EXPECT_EQ(deletions, 1);
+}
+
+TEST_F(DLPackImport, ANullStreamIsThatOfTheMemorysGpu) {
+  if (device_count() < 2) GTEST_SKIP() << "needs two GPUs";
+  const Device gpu{1};
+  const Stream theirs = Stream::legacy(gpu);
+  const Stream mine{gpu};
+  DLManagedTensor* tensor = lend(DeviceResource{gpu});
+  std::optional<Stall> stall;
+  {
+    const ContextScope scope{1};
+    stall.emplace(theirs);
+  }
+  Buffer imported = from_dlpack(tensor, nullptr, mine);
+  EXPECT_FALSE(mine.is_done());
+
+  stall.emplace(mine);
+  tensor = to_dlpack(std::move(imported), nullptr);
+  EXPECT_FALSE(theirs.is_done());
+  EXPECT_TRUE(Stream::legacy(Device{0}).is_done());
+  stall.reset();
+  tensor->deleter(tensor);
+  theirs.synchronize();
 }
 
 }  // namespace

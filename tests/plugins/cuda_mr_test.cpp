@@ -1,4 +1,8 @@
 // examples/rmm.cu checks the same resources against RMM, with each generation of CCCL.
+#include <unistd.h>
+
+#include <thread>
+
 #include <weir/plugins/cuda_mr.hpp>
 
 #include "runtime/harness.hpp"
@@ -97,6 +101,52 @@ TEST(CudaMr, EveryGenerationCanBackABuffer) {
   EXPECT_EQ(calls_to<NewGeneration>(), ordered);
   EXPECT_EQ(calls_to<OldGeneration>(), ordered);
   EXPECT_EQ(calls_to<OnlySync>(), "new 10/512;free 10/512;new 20/256;free 20/256;");
+}
+
+/// As RMM's pool is: its synchronous calls only use the default stream.
+struct OnDefaultStream {
+  [[nodiscard]] void* allocate(CudaStream stream, std::size_t n, std::size_t a) const {
+    *current_device = Device::current().ordinal();
+    return memory.allocate(stream, n, a);
+  }
+  void deallocate(CudaStream stream, void* p, std::size_t n, std::size_t a) const {
+    memory.deallocate(stream, p, n, a);
+  }
+  [[nodiscard]] void* allocate_sync(std::size_t n, std::size_t a) const {
+    return memory.allocate(n, nullptr, a);
+  }
+  void deallocate_sync(void* p, std::size_t /*n*/, std::size_t /*a*/) const {
+    memory.deallocate(p, nullptr);
+  }
+
+  DeviceResource memory;
+  int* current_device = nullptr;
+};
+
+TEST(CudaMr, ABlockWithNoStreamIsReadyForEveryStream) {
+  WEIR_REQUIRE_GPU();
+  Reports reports;
+  int device = -1;
+  const Resource resource = from_cuda_mr(OnDefaultStream{DeviceResource{Device{0}}, &device});
+  const Stream legacy = Stream::legacy(Device{0});
+  Buffer{resource, 4_KiB, legacy}.close();
+  Stall stall{legacy};
+  const std::jthread timer{[&] {
+    usleep(50'000);
+    stall.release();
+  }};
+  const Buffer buffer{resource, 4_KiB, no_stream};
+  EXPECT_TRUE(legacy.is_done());
+}
+
+TEST(CudaMr, ADefaultStreamsGpuIsCurrentForTheAllocation) {
+  WEIR_REQUIRE_GPU();
+  Reports reports;
+  const Device gpu{device_count() - 1};
+  int device = -1;
+  const Resource resource = from_cuda_mr(OnDefaultStream{DeviceResource{gpu}, &device});
+  Buffer{resource, 4_KiB, Stream::legacy(gpu)}.close();
+  EXPECT_EQ(device, gpu.ordinal());
 }
 
 TEST(CudaMr, ASynchronousResourceGetsItsBlockBackAfterTheWork) {

@@ -104,7 +104,7 @@ template <class R>
       kept->deallocate(pointer, bytes, alignment);
     }
   };
-  return detail::wrap_foreign({allocate, deallocate});
+  return detail::wrap_foreign({allocate, deallocate, has_new_order || has_old_order});
 }
 
 }  // namespace weir

@@ -92,8 +92,9 @@ template <class Managed = DLManagedTensor>
     exported->managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
   }
 #endif
-  detail::order_after(consumer, buffer.stream());
-  buffer.use_on(consumer);
+  const detail::HeldStream user{consumer, detail::home_device(buffer.attributes())};
+  detail::order_after(user.get(), buffer.stream());
+  buffer.use_on(user.get());
   exported->buffer = std::move(buffer);
   exported->managed.manager_ctx = exported.get();
   exported->managed.deleter = [](Managed* self) {
@@ -103,7 +104,7 @@ template <class Managed = DLManagedTensor>
 }
 
 /// Takes a contiguous tensor, to be used on `consumer` after the work on `producer`. Closing the
-/// Buffer orders `producer` after `consumer`, and calls the deleter. Where the one that must wait
+/// Buffer orders `producer` after its streams, and calls the deleter. Where the one that must wait
 /// is no_stream, the host does. If this throws, the caller still has the tensor.
 template <class Managed>
 [[nodiscard]] Buffer from_dlpack(Managed* managed, StreamRef producer, StreamRef consumer) {
@@ -127,9 +128,12 @@ template <class Managed>
   }
   void* start =
       tensor.data != nullptr ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr;
-  return detail::borrow_foreign(start, detail::tensor_bytes(tensor), producer, consumer, [managed] {
+  const auto release = [managed] {
     if (managed->deleter != nullptr) managed->deleter(managed);
-  });
+  };
+  const int device = where == kDLCUDA ? Device{tensor.device.device_id}.ordinal() : -1;
+  return detail::borrow_foreign(start, detail::tensor_bytes(tensor), device, producer, consumer,
+                                release);
 }
 
 }  // namespace weir

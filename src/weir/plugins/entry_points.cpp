@@ -7,6 +7,7 @@
 #include <weir/resources/default_resource.hpp>
 #include <weir/runtime/context.hpp>
 #include <weir/runtime/error.hpp>
+#include <weir/runtime/held_stream.hpp>
 #include <weir/runtime/pointer_query.hpp>
 #include <weir/runtime/process.hpp>
 #include <weir/runtime/report.hpp>
@@ -16,11 +17,11 @@ namespace {
 
 /// Set once there is a block that a fork could copy.
 std::atomic<const Birth*> first_use{nullptr};
+std::array<std::atomic<const Resource*>, 256> firsts{};
 
 /// Where a GPU's blocks are freed to unless a note says otherwise: its default at its first use
 /// here. So a block finds its way home after the default has changed.
 const Resource& first_default(int device) {
-  static std::array<std::atomic<const Resource*>, 256> firsts{};
   const auto index = static_cast<std::size_t>(device);
   const Resource* first =
       index < firsts.size() ? firsts[index].load(std::memory_order_acquire) : nullptr;
@@ -33,11 +34,11 @@ const Resource& first_default(int device) {
   return firsts.at(index).compare_exchange_strong(first, &present) ? present : *first;
 }
 
-void* plugin_allocate(std::size_t bytes, int device, StreamRef stream) {
+void* plugin_allocate(std::size_t bytes, int device, StreamRef stream, bool notes_owner = false) {
   const Resource& first = first_default(device);
   const Resource& present = default_resource(Device{device});
   void* pointer = present.allocate(bytes, stream);
-  if (&present == &first || pointer == nullptr) [[likely]] {
+  if ((&present == &first && !notes_owner) || pointer == nullptr) [[likely]] {
     return pointer;
   }
   try {
@@ -60,16 +61,21 @@ void* null_on_failure(Allocate&& allocate) noexcept {
   }
 }
 
-/// A negative `device` is that of the block.
+/// A negative `device` is that of the block. Memory that lies on no GPU may be in use on any.
 void free_after_device(void* pointer, int device) noexcept {
   const Birth* birth = first_use;
   if (pointer == nullptr || (birth != nullptr && !birth->may_clean_up())) return;
   reporting([&] {
-    if (device < 0) device = query_pointer(pointer).device;
-    if (device < 0) device = Device::current().ordinal();
-    const Resource& resource = first_default(device);
-    Context::of(device).synchronize();
-    free_from_c(resource, pointer, 0, no_stream);
+    if (device < 0) device = home_device(query_pointer(pointer));
+    const Resource* resource = device >= 0 ? &first_default(device) : nullptr;
+    const bool is_on_one_gpu = resource != nullptr && home_device(resource->attributes()) >= 0;
+    for (int gpu = 0; gpu < Device::count(); ++gpu) {
+      const Resource* used = firsts.at(static_cast<std::size_t>(gpu));
+      if (is_on_one_gpu ? gpu == device : used != nullptr) Context::of(gpu).synchronize();
+      if (resource == nullptr) resource = used;
+    }
+    free_from_c(resource != nullptr ? *resource : first_default(Device::current().ordinal()),
+                pointer, 0, no_stream);
   });
 }
 
@@ -89,8 +95,12 @@ void weir_free(void* pointer, size_t bytes, int device, weir_stream stream) {
 
 void* weir_malloc_sync(size_t bytes) {
   using namespace weir::detail;
-  return null_on_failure(
-      [&] { return plugin_allocate(bytes, weir::Device::current().ordinal(), weir::no_stream); });
+  return null_on_failure([&] {
+    // The free has only the pointer to go by, which names a GPU only if the memory lies there.
+    const weir::Device gpu = weir::Device::current();
+    const bool is_elsewhere = home_device(weir::default_resource(gpu).attributes()) < 0;
+    return plugin_allocate(bytes, gpu.ordinal(), weir::no_stream, is_elsewhere);
+  });
 }
 
 void weir_free_sync(void* pointer) { weir::detail::free_after_device(pointer, -1); }

@@ -3,8 +3,11 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <utility>
 
+#include <weir/pools/access.hpp>
+#include <weir/pools/backlog.hpp>
 #include <weir/runtime/error.hpp>
 #include <weir/runtime/event.hpp>
 #include <weir/runtime/process.hpp>
@@ -20,8 +23,13 @@ class ForeignResource final : public MemoryResource {
   explicit ForeignResource(ForeignCalls calls) : calls_{std::move(calls)} {}
 
   void* allocate(std::size_t bytes, StreamRef stream, std::size_t alignment) override {
+    const StreamUse use{stream, -1};
+    if (!use.is_reachable()) use.require_work("allocate");
     void* pointer = calls_.allocate(stream.handle(), bytes, alignment);
     try {
+      // RMM's synchronous call only allocates on the default stream, and does not wait.
+      if (!stream && calls_.is_stream_ordered && driver_is_in_use())
+        order_after(no_stream, CU_STREAM_LEGACY);
       const Locked locked{lock_};
       blocks_[pointer] = {bytes, alignment};
     } catch (...) {
@@ -60,19 +68,57 @@ class ForeignResource final : public MemoryResource {
   absl::flat_hash_map<const void*, Shape> blocks_ ABSL_GUARDED_BY(lock_);
 };
 
-struct Loan {
-  HeldStream producer;
-  HeldStream consumer;
-  std::function<void()> release;
-  Birth birth;
+/// What an imported Buffer frees to. It has that one block and no other.
+class Loan final : public MemoryResource {
+ public:
+  Loan(int device, StreamRef producer) : device_{device}, producer_{producer, device} {}
+  /// An empty Buffer makes no free.
+  ~Loan() override {
+    if (release && birth_.may_clean_up()) reporting(release);
+  }
 
-  ~Loan() {
-    if (!release || !birth.may_clean_up()) return;
+  void* allocate(std::size_t /*bytes*/, StreamRef /*stream*/, std::size_t /*alignment*/) override {
+    throw NotSupported{"another library's block cannot allocate"};
+  }
+  void deallocate(void* pointer, std::size_t bytes, StreamRef stream) noexcept override {
+    deallocate_after(pointer, bytes, stream, {});
+  }
+  void deallocate_after(void* /*pointer*/, std::size_t /*bytes*/, StreamRef stream,
+                        std::span<const StreamRef> others) noexcept override {
+    if (!birth_.may_clean_up()) return;
     reporting([&] {
-      order_after(unless_reset(producer.get()), unless_reset(consumer.get()));
-      release();
+      std::function<void()> give_back = std::exchange(release, nullptr);  // An error leaks it.
+      Fences fences;
+      StreamUse{unless_reset(stream), device_}.add_fences(fences);
+      for (const StreamRef other : others)
+        StreamUse{unless_reset(other), device_}.add_fences(fences);
+      if (hold_back_producer(fences)) return give_back();
+      Backlog{}.add(std::move(fences), 0, std::move(give_back));
     });
   }
+  [[nodiscard]] std::optional<MemoryAttributes> attributes() const override {
+    if (device_ < 0) return {};
+    return attributes_of(MemoryKind::device, Device{device_}, -1);
+  }
+
+  [[nodiscard]] StreamRef producer() const noexcept { return producer_.get(); }
+
+  std::function<void()> release;
+
+ private:
+  /// False if a fence cannot be waited for, as when a graph has the block.
+  [[nodiscard]] bool hold_back_producer(const Fences& fences) const {
+    const StreamUse use{unless_reset(producer()), device_};
+    // The CPU writes outside stream order, so for its memory a wait on the GPU is not enough.
+    const bool waits_on_gpu = device_ >= 0 && use.can_wait();
+    return std::ranges::all_of(fences, [&](const FencePtr& fence) {
+      return waits_on_gpu ? fence->hold_back(use.handle()) : fence->synchronize();
+    });
+  }
+
+  Birth birth_;
+  int device_;
+  HeldStream producer_;
 };
 
 }  // namespace
@@ -109,14 +155,11 @@ Resource wrap_foreign(ForeignCalls calls) {
   return Resource{std::make_shared<ForeignResource>(std::move(calls))};
 }
 
-Buffer borrow_foreign(void* pointer, std::size_t bytes, StreamRef producer, StreamRef consumer,
-                      std::function<void()> release) {
-  const auto loan = std::make_shared<Loan>();
-  loan->producer = {producer, -1};
-  loan->consumer = {consumer, -1};
-  Buffer buffer = Buffer::borrow(pointer, bytes, loan);
-  buffer.set_stream(consumer);
-  order_after(consumer, producer);
+Buffer borrow_foreign(void* pointer, std::size_t bytes, int device, StreamRef producer,
+                      StreamRef consumer, std::function<void()> release) {
+  const auto loan = std::make_shared<Loan>(device, producer);
+  order_after(HeldStream{consumer, device}.get(), loan->producer());
+  Buffer buffer = Buffer::adopt(Resource{loan}, pointer, bytes, consumer);
   loan->release = std::move(release);
   return buffer;
 }

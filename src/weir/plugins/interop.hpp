@@ -21,12 +21,14 @@ WEIR_API void order_after(StreamRef waiter, StreamRef earlier);
 struct ForeignCalls {
   std::function<void*(CUstream, std::size_t bytes, std::size_t alignment)> allocate;
   std::function<void(CUstream, void*, std::size_t bytes, std::size_t alignment)> deallocate;
+  bool is_stream_ordered = false;
 };
 WEIR_API Resource wrap_foreign(ForeignCalls calls);
 
-/// Another library's memory, which `consumer` may use after `producer`'s work. Closing it orders
-/// `producer` after `consumer`, and calls `release`. If this throws, `release` is never called.
-WEIR_API Buffer borrow_foreign(void* pointer, std::size_t bytes, StreamRef producer,
+/// Another library's memory, which `consumer` may use after `producer`'s work. `device` is the GPU
+/// that it lies on, or -1 if the CPU can reach it. Closing it orders `producer` after its streams,
+/// and calls `release`. If this throws, `release` is never called.
+WEIR_API Buffer borrow_foreign(void* pointer, std::size_t bytes, int device, StreamRef producer,
                                StreamRef consumer, std::function<void()> release);
 
 }  // namespace weir::detail

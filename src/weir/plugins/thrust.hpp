@@ -13,7 +13,7 @@
 namespace weir {
 
 /// Allocates and frees on `stream`. Thrust's containers fill and copy their elements on the default
-/// stream, so give a container that stream, or one that synchronises with it.
+/// stream, so give a container that stream.
 /// Throws InvalidArgument for memory that a GPU cannot use.
 template <class T>
 class ThrustAllocator : public thrust::device_malloc_allocator<T> {

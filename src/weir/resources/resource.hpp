@@ -86,15 +86,15 @@ class WEIR_API Resource {
   }
   void deallocate_sync(void* pointer, std::size_t bytes,
                        std::size_t alignment = default_alignment) const noexcept;
-  template <detail::StreamWrapper Wrapper>
+  template <detail::StreamWrapper Wrapper, std::size_t Default = detail::null_stream>
   [[nodiscard]] void* allocate(Wrapper stream, std::size_t bytes,
                                std::size_t alignment = default_alignment) const {
-    return allocate(bytes, stream.get(), alignment);
+    return allocate(bytes, detail::or_default<Default>(stream.get()), alignment);
   }
-  template <detail::StreamWrapper Wrapper>
+  template <detail::StreamWrapper Wrapper, std::size_t Default = detail::null_stream>
   void deallocate(Wrapper stream, void* pointer, std::size_t bytes,
                   std::size_t /*alignment*/ = default_alignment) const noexcept {
-    deallocate(pointer, bytes, stream.get());
+    deallocate(pointer, bytes, detail::or_default<Default>(stream.get()));
   }
   // The same four, as CCCL 3.0 spells them.
   template <std::same_as<std::size_t> Size>
@@ -105,15 +105,15 @@ class WEIR_API Resource {
   void deallocate(void* pointer, std::size_t bytes, Size alignment) const noexcept {
     deallocate_sync(pointer, bytes, alignment);
   }
-  template <detail::StreamWrapper Wrapper>
+  template <detail::StreamWrapper Wrapper, std::size_t Default = detail::null_stream>
   [[nodiscard]] void* allocate_async(std::size_t bytes, std::size_t alignment,
                                      Wrapper stream) const {
-    return allocate(stream, bytes, alignment);
+    return allocate<Wrapper, Default>(stream, bytes, alignment);
   }
-  template <detail::StreamWrapper Wrapper>
+  template <detail::StreamWrapper Wrapper, std::size_t Default = detail::null_stream>
   void deallocate_async(void* pointer, std::size_t bytes, std::size_t alignment,
                         Wrapper stream) const noexcept {
-    deallocate(stream, pointer, bytes, alignment);
+    deallocate<Wrapper, Default>(stream, pointer, bytes, alignment);
   }
 
   [[nodiscard]] std::string name() const { return target_->name(); }

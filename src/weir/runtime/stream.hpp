@@ -14,7 +14,20 @@ class StreamRef;
 
 namespace detail {
 struct StreamState;
+
+/// The handle that null stands for in the calling code. As the default argument of a template, it
+/// lets both kinds of code be linked together.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+constexpr std::size_t null_stream = 2;
+#else
+constexpr std::size_t null_stream = 1;
+#endif
+
+template <std::size_t Default>
+CUstream or_default(CUstream handle) noexcept {
+  return handle != nullptr ? handle : reinterpret_cast<CUstream>(Default);
 }
+}  // namespace detail
 
 /// A shared handle to a CUDA stream that weir may rely on for as long as any copy lives.
 /// That lets the heap fence its frees late, and mostly never.
@@ -69,24 +82,16 @@ inline constexpr NoStream no_stream;
 
 /// The stream argument of a call: a Stream, a raw handle or no_stream. It owns nothing.
 class StreamRef {
-#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
-#define WEIR_NULL_STREAM 2
-#else
-#define WEIR_NULL_STREAM 1
-#endif
-
  public:
   StreamRef(const Stream& stream) noexcept : StreamRef{stream.handle_, stream.state_.get()} {}
   constexpr StreamRef(NoStream /*tag*/) noexcept {}
 
   /// A raw handle need only be alive during the call. Null is the default stream that the calling
-  /// code was compiled for: a template, so that both kinds of code can be linked together.
-  template <std::size_t Default = WEIR_NULL_STREAM>
-  StreamRef(CUstream handle) noexcept
-      : handle_{handle != nullptr ? handle : reinterpret_cast<CUstream>(Default)} {}
-  template <std::size_t Default = WEIR_NULL_STREAM>
-  StreamRef(std::nullptr_t) noexcept : handle_{reinterpret_cast<CUstream>(Default)} {}
-#undef WEIR_NULL_STREAM
+  /// code was compiled for.
+  template <std::size_t Default = detail::null_stream>
+  StreamRef(CUstream handle) noexcept : handle_{detail::or_default<Default>(handle)} {}
+  template <std::size_t Default = detail::null_stream>
+  StreamRef(std::nullptr_t) noexcept : handle_{detail::or_default<Default>(nullptr)} {}
 
   /// Null only for no_stream.
   [[nodiscard]] CUstream handle() const noexcept { return handle_; }
