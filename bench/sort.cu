@@ -58,11 +58,13 @@ int run() {
        [&] {
          sort(rmm::exec_policy_nosync{rmm::cuda_stream_view{stream.handle()}, &pool});
        }},
-      {"Thrust's default", [&] { sort(thrust::cuda::par_nosync.on(stream.handle())); }}};
+      {"Thrust's par_nosync", [&] { sort(thrust::cuda::par_nosync.on(stream.handle())); }},
+      {"Thrust's par", [&] { sort(thrust::cuda::par.on(stream.handle())); }}};
 
-  // They take turns, so that a drifting clock favours none. Round 0 only warms up.
+  // They take turns, and at going first too, so that drift favours none. Round 0 only warms up.
   for (int round = 0; round <= rounds; ++round) {
-    for (Contender& contender : contenders) {
+    for (std::size_t turn = 0; turn < contenders.size(); ++turn) {
+      Contender& contender = contenders[(turn + round) % contenders.size()];
       for (const bool waits : {false, true}) {
         const auto start = std::chrono::steady_clock::now();
         for (int i = 0; i < sorts; ++i) {
