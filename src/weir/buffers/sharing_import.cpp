@@ -1,6 +1,8 @@
 // The importer's side.
 #include <absl/strings/str_cat.h>
 
+#include <chrono>
+#include <future>
 #include <utility>
 
 #include <weir/buffers/sharing.hpp>
@@ -47,8 +49,7 @@ class Claim {
     if (!message) {
       throw Error{
           "cannot import: the exporter is gone, or has not answered for 30 seconds. Keep it "
-          "running "
-          "until the import is made"};
+          "running until the import is made"};
     }
     if (message->type == Message::Type::unknown) {
       throw InvalidArgument{
@@ -88,22 +89,42 @@ class ImportedBlock final : public SharedBlock {
   [[nodiscard]] std::string name() const override { return imported_name; }
 
  private:
-  void release(std::span<const StreamRef> streams) override {
+  void release(std::span<const StreamRef> streams) override try {
     Fences fences = fences_of(streams, device());
-    if (!poll_all(fences)) {
-      try {
-        after_work(streams, device(), "close", [claim = import_->claim](Outcome outcome) {
-          if (outcome != Outcome::unknown) claim->say_done();
-        });
-      } catch (const Error&) {  // As in a capture. The goodbye says the same, only later.
-      }
-    }
+    if (!poll_all(fences)) say_done_after(streams);
     after_fences(std::move(fences), [import = std::move(import_)] {});
+  } catch (const DriverError& error) {
+    if (import_) note_failure(error);
+    throw;
+  }
+  void say_done_after(std::span<const StreamRef> streams) const try {
+    after_work(streams, device(), "close", [claim = import_->claim](Outcome outcome) {
+      if (outcome != Outcome::unknown) claim->say_done();
+    });
+  } catch (const DriverError& error) {
+    note_failure(error);
+  } catch (const Error&) {  // As in a capture. The goodbye says the same, only later.
+  }
+  /// After a GPU fault no fence completes, but no work runs either.
+  void note_failure(const DriverError& error) const noexcept {
+    if (ends_the_context(error.code())) import_->claim->say_done();
   }
   void leak() noexcept override { abandon(new (std::nothrow) std::shared_ptr<Import>{import_}); }
 
   std::shared_ptr<Import> import_;
 };
+
+/// For the thread whose end opens an importer's gate. An error is reported before the stream goes
+/// on, unless the handler takes long: it may be waiting for that very stream.
+void await_behind_gate(const Claim& claim) try { claim.await_ready(); } catch (const Error& error) {
+  const auto told = std::make_shared<std::promise<void>>();
+  const std::future<void> is_told = told->get_future();
+  in_background([error, told] {
+    report(error);
+    told->set_value();
+  });
+  is_told.wait_for(std::chrono::seconds{1});
+}
 
 }  // namespace
 }  // namespace detail
@@ -125,8 +146,8 @@ Buffer import_buffer(std::span<const std::byte> descriptor, StreamRef stream) {
   if (const bool is_pending = claim->is_pending(); is_pending && !stream) {
     claim->await_ready();
   } else if (is_pending) {
-    // The thread's end opens the gate, so an error is reported before the stream goes on.
-    detail::in_background([claim, gate = detail::close_gate(use)] { claim->await_ready(); });
+    detail::in_background(
+        [claim, gate = detail::close_gate(use)] { detail::await_behind_gate(*claim); });
   }
   return Buffer::adopt(Resource{std::make_shared<detail::ImportedBlock>(attributes, import)},
                        import->block.get(), fields.size, stream);

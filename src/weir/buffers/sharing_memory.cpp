@@ -109,9 +109,9 @@ class ImportedPools {
   }
 
   Address open(const Key& key, const Parcel& parcel, Device user) {
-    const std::lock_guard lock{mutex_};
+    std::unique_lock lock{mutex_};
     Pool& pool = pools_[key];
-    const absl::Cleanup tidy = [&] { reporting([&] { drop_unused(key, parcel.message.value); }); };
+    const absl::Cleanup tidy = [&] { drop_unused(key, parcel.message.value, lock); };
     Block& block = pool.blocks[parcel.message.value];
     if (pool.handle == nullptr)
       driver().pool_import(&pool.handle, os_handle(parcel.files.front()), as_file, 0U);
@@ -129,11 +129,13 @@ class ImportedPools {
   }
 
   void close(const Key& key, std::uint64_t identity) {
-    const std::lock_guard lock{mutex_};
+    std::unique_lock lock{mutex_};
     Block& block = pools_.at(key).blocks.at(identity);
-    const absl::Cleanup tidy = [&] { reporting([&] { drop_unused(key, identity); }); };
-    // For a pool's memory this does not wait for the device.
-    if (--block.users == 0) driver().mem_free(block.address);
+    const absl::Cleanup tidy = [&] { drop_unused(key, identity, lock); };
+    if (--block.users != 0) return;
+    // For a pool's memory this does not wait for the device. A free gets a second try.
+    const auto& call = driver().mem_free;
+    if (call.unchecked(block.address) != CUDA_SUCCESS) call(block.address);
   }
 
  private:
@@ -146,13 +148,18 @@ class ImportedPools {
     std::map<std::uint64_t, Block> blocks;
   };
 
-  void drop_unused(const Key& key, std::uint64_t identity) {
-    Pool& pool = pools_.at(key);
-    if (pool.blocks[identity].users == 0) pool.blocks.erase(identity);
-    if (!pool.blocks.empty()) return;
-    CUmemoryPool handle = pool.handle;
-    pools_.erase(key);
-    if (handle != nullptr) driver().pool_destroy(handle);
+  /// Unlocks before it reports, since the error handler may close another import.
+  void drop_unused(const Key& key, std::uint64_t identity,
+                   std::unique_lock<std::mutex>& lock) noexcept {
+    reporting([&] {
+      const std::unique_lock held = std::move(lock);
+      Pool& pool = pools_.at(key);
+      if (pool.blocks[identity].users == 0) pool.blocks.erase(identity);
+      if (!pool.blocks.empty()) return;
+      CUmemoryPool handle = pool.handle;
+      pools_.erase(key);
+      if (handle != nullptr) driver().pool_destroy(handle);
+    });
   }
 
   std::mutex mutex_;

@@ -2,6 +2,8 @@
 
 #include <map>
 #include <string_view>
+#include <system_error>
+#include <thread>
 #include <utility>
 
 namespace weir::detail {
@@ -60,22 +62,34 @@ class ExportServer {
       return;
     }
     const std::shared_ptr<Audience> audience = offer->audience;
-    if (!attend(peer, *offer, seat)) peer.outlive_peer();
-    audience->finish(seat);
+    {
+      std::jthread sender;
+      if (!attend(peer, *offer, seat, sender)) peer.outlive_peer();
+      audience->finish(seat);
+    }
     before_exit([&] { offer.reset(); });
     audience->leave(seat);
   }
 
-  /// Returns when the importer is gone, with whether it said goodbye.
-  static bool attend(const Socket& peer, const Offer& offer, Audience::Seat seat) {
+  /// Returns when the importer is gone, with whether it said goodbye. Parcels are left to `sender`:
+  /// the driver may hold it up behind a stream that is waiting for this importer.
+  static bool attend(const Socket& peer, const Offer& offer, Audience::Seat seat,
+                     std::jthread& sender) {
     std::size_t sent = 0;
     for (std::optional<Message> message = Message{Message::Type::more}; message;
          message = peer.receive(-1)) {
       if (message->type == Message::Type::goodbye) return true;
       if (message->type == Message::Type::done) offer.audience->finish(seat);
       if (message->type != Message::Type::more || sent == offer.source.parcels()) continue;
-      send_parcel(peer, offer.source, sent);
-      if (++sent == offer.source.parcels()) offer.audience->brief(seat);
+      const auto send = [&peer, &offer, seat, index = sent++] {
+        send_parcel(peer, offer.source, index);
+        if (index + 1 == offer.source.parcels()) offer.audience->brief(seat);
+      };
+      try {
+        sender = std::jthread{send};
+      } catch (const std::system_error&) {
+        send();
+      }
     }
     return false;
   }

@@ -200,7 +200,7 @@ void Socket::outlive_peer() const {
     return descriptor;
   }};
   // One that called exec never ends. One that cannot be watched gets a second.
-  if (!is_gone) std::ignore = process.await(process.get() >= 0 ? 10'000 : 1000);
+  if (!is_gone) std::ignore = process.await(process.get() >= 0 ? 60'000 : 1000);
 }
 
 Id random_id() {

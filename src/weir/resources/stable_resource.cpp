@@ -32,7 +32,8 @@ class StablePages final : public PageSource {
 
   void release(PageHandle page, std::size_t /*bytes*/) override {
     remove(page);
-    backing_.retry_cleanup();
+    // Throwing would have this called again, when the address may be another block's.
+    reporting([this] { backing_.retry_cleanup(); });
   }
 
  private:

@@ -8,6 +8,9 @@ namespace weir::detail {
 
 [[noreturn]] void throw_driver_error(const char* call, int code);
 
+/// Whether a driver's error code says that the context, and so all its work, is over.
+bool ends_the_context(int code) noexcept;
+
 /// Passes an error to the error handler. Call it with no lock held. Errors that only say that the
 /// context or the driver is gone are dropped: every later destructor would repeat them.
 void report(const std::exception& error) noexcept;
