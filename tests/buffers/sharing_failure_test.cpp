@@ -118,6 +118,26 @@ TEST_F(Sharing, AGpuFaultInTheImporterLetsTheExporterGoOn) {
   importer.signal();
 }
 
+TEST_F(Sharing, AFaultOnOneGpuDoesNotHideTheWorkOnAnother) {
+  WEIR_REQUIRE_SIM();
+  if (!in_child()) return;
+  const Stream faulty{Device{1}};
+  const Stream stream{Device{0}};
+  Buffer buffer{DeviceResource{Device{0}}, 1_MiB, no_stream};
+  const Export shared{buffer};
+  Buffer imported = import_buffer(shared.descriptor(), stream);
+  imported.use_on(faulty);
+  Stall stall{stream};
+  sim().inject_fatal_fault(1);
+  imported.close();
+  const Stream waiter{Device{0}};
+  shared.wait(waiter);
+  usleep(50'000);
+  EXPECT_FALSE(waiter.is_done());
+  stall.release();
+  EXPECT_TRUE(eventually([&] { return waiter.is_done() && shared.importers() == 0; }));
+}
+
 TEST_F(Sharing, ADeathIsSeenWhileTheDriverHoldsUpAParcel) {
   WEIR_REQUIRE_SIM();
   Partner importer{
@@ -166,7 +186,6 @@ TEST_F(Sharing, AStableBlockSurvivesTheFailedReleaseOfAnEarlierOne) {
   const Buffer buffer = filled(memory, 1_MiB, stream, 1);
   memory.trim();
   EXPECT_TRUE(holds(buffer, 1));
-  EXPECT_EQ(reports.take().size(), 1U);
 }
 
 }  // namespace

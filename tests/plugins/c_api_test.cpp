@@ -111,6 +111,20 @@ TEST(Plugin, AFreeOfHostMemoryWaitsForEveryGpuAndFindsItsResource) {
   sim().check_host_access(block, 1_MiB, true);
 }
 
+TEST(Plugin, AFreeGoesByTheBlockAndNotByTheFirstDefault) {
+  WEIR_REQUIRE_SIM();
+  if (!in_child()) return;
+  Reports reports;
+  for (const int gpu : {0, 1}) weir_free_sync(weir_malloc_sync_on(nullptr, 1, gpu));
+  set_default_resource(Device{0}, PinnedResource{Device{0}});
+  const RawStream other_gpu{1};
+  void* block = weir_malloc_sync_on(nullptr, 1_MiB, 0);
+  fill(block, 1_MiB, 1, other_gpu);
+  weir_free_sync_on(nullptr, block, 0);
+  EXPECT_EQ(live_on(0), 0U);
+  sim().check_host_access(block, 1_MiB, true);
+}
+
 TEST(Plugin, GivesNullOnFailureAndReportsAllButOutOfMemory) {
   WEIR_REQUIRE_GPU();
   Reports reports;

@@ -151,6 +151,10 @@ class DLPackImport : public testing::Test {
                           .shape = &length_},
                .manager_ctx = this,
                .deleter = [](DLManagedTensor* self) {
+                 CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+                 cuda().exchange_capture_mode(&mode);
+                 static_cast<DLPackImport*>(self->manager_ctx)->deleters_mode = mode;
+                 cuda().exchange_capture_mode(&mode);
                  ++static_cast<DLPackImport*>(self->manager_ctx)->deletions;
                }};
     return &tensor_;
@@ -159,6 +163,7 @@ class DLPackImport : public testing::Test {
   Reports reports;
   Buffer block;
   std::atomic<int> deletions{0};
+  CUstreamCaptureMode deleters_mode{};
 
  private:
   std::int64_t length_ = 4_KiB;
@@ -196,7 +201,8 @@ TEST_F(DLPackImport, S36_OneClosedInACaptureLastsAsLongAsTheGraph) {
     consumer.synchronize();
     EXPECT_EQ(deletions, 0);
   }
-  EXPECT_TRUE(eventually([&] { return deletions == 1; }));
+  ASSERT_TRUE(eventually([&] { return deletions == 1; }));
+  EXPECT_EQ(deleters_mode, CU_STREAM_CAPTURE_MODE_RELAXED) << "or it could break a later capture";
 }
 
 TEST_F(DLPackImport, S08_HostMemoryGoesBackOnlyAfterItsCopies) {
@@ -213,6 +219,17 @@ TEST_F(DLPackImport, S08_HostMemoryGoesBackOnlyAfterItsCopies) {
   ASSERT_EQ(deletions, 1);
   std::ranges::fill(block.span<std::uint32_t>(), 2U);
   EXPECT_TRUE(seen.all_equal(1));
+}
+
+TEST_F(DLPackImport, ItsRawStreamsMayGoBeforeItsExport) {
+  RawStream stream;
+  Buffer imported = from_dlpack(lend(DeviceResource{Device{0}}), stream.get(), stream.get());
+  Export shared{imported};
+  imported.close();
+  stream.destroy();
+  EXPECT_EQ(deletions, 0);
+  shared.close();
+  EXPECT_TRUE(eventually([&] { return deletions == 1; }));
 }
 
 TEST_F(DLPackImport, AnEmptyOneIsGivenBackToo) {

@@ -89,25 +89,28 @@ class ImportedBlock final : public SharedBlock {
   [[nodiscard]] std::string name() const override { return imported_name; }
 
  private:
-  void release(std::span<const StreamRef> streams) override try {
+  void release(std::span<const StreamRef> all_streams) override {
+    std::vector<StreamRef> streams;
+    for (const StreamRef stream : all_streams) {
+      if (!has_faulted(stream)) streams.push_back(stream);
+    }
     Fences fences = fences_of(streams, device());
-    if (!poll_all(fences)) say_done_after(streams);
+    if (!poll_all(fences)) {
+      try {
+        after_work(streams, device(), "close", [claim = import_->claim](Outcome outcome) {
+          if (outcome != Outcome::unknown) claim->say_done();
+        });
+      } catch (const Error&) {  // As in a capture. The goodbye says the same, only later.
+      }
+    }
     after_fences(std::move(fences), [import = std::move(import_)] {});
-  } catch (const DriverError& error) {
-    if (import_) note_failure(error);
-    throw;
   }
-  void say_done_after(std::span<const StreamRef> streams) const try {
-    after_work(streams, device(), "close", [claim = import_->claim](Outcome outcome) {
-      if (outcome != Outcome::unknown) claim->say_done();
-    });
+  /// If so, its fence would never complete, but its work is over.
+  [[nodiscard]] bool has_faulted(StreamRef stream) const try {
+    const StreamUse use{unless_reset(stream), device()};
+    return false;
   } catch (const DriverError& error) {
-    note_failure(error);
-  } catch (const Error&) {  // As in a capture. The goodbye says the same, only later.
-  }
-  /// After a GPU fault no fence completes, but no work runs either.
-  void note_failure(const DriverError& error) const noexcept {
-    if (ends_the_context(error.code())) import_->claim->say_done();
+    return ends_the_context(error.code());
   }
   void leak() noexcept override { abandon(new (std::nothrow) std::shared_ptr<Import>{import_}); }
 

@@ -66,12 +66,12 @@ void free_after_device(void* pointer, int device) noexcept {
   const Birth* birth = first_use;
   if (pointer == nullptr || (birth != nullptr && !birth->may_clean_up())) return;
   reporting([&] {
-    if (device < 0) device = home_device(query_pointer(pointer));
+    const int home = home_device(query_pointer(pointer));
+    if (device < 0) device = home;
     const Resource* resource = device >= 0 ? &first_default(device) : nullptr;
-    const bool is_on_one_gpu = resource != nullptr && home_device(resource->attributes()) >= 0;
     for (int gpu = 0; gpu < Device::count(); ++gpu) {
       const Resource* used = firsts.at(static_cast<std::size_t>(gpu));
-      if (is_on_one_gpu ? gpu == device : used != nullptr) Context::of(gpu).synchronize();
+      if (home >= 0 ? gpu == home : used != nullptr) Context::of(gpu).synchronize();
       if (resource == nullptr) resource = used;
     }
     free_from_c(resource != nullptr ? *resource : first_default(Device::current().ordinal()),

@@ -93,7 +93,10 @@ class Loan final : public MemoryResource {
       for (const StreamRef other : others)
         StreamUse{unless_reset(other), device_}.add_fences(fences);
       if (hold_back_producer(fences)) return give_back();
-      Backlog{}.add(std::move(fences), 0, std::move(give_back));
+      Backlog{}.add(std::move(fences), 0, [give_back = std::move(give_back)] {
+        const RelaxedCapture relaxed;  // By then, any thread may be capturing.
+        give_back();
+      });
     });
   }
   [[nodiscard]] std::optional<MemoryAttributes> attributes() const override {
@@ -108,6 +111,7 @@ class Loan final : public MemoryResource {
  private:
   /// False if a fence cannot be waited for, as when a graph has the block.
   [[nodiscard]] bool hold_back_producer(const Fences& fences) const {
+    if (fences.empty()) return true;  // An Export frees late, when a raw producer may be gone.
     const StreamUse use{unless_reset(producer()), device_};
     // The CPU writes outside stream order, so for its memory a wait on the GPU is not enough.
     const bool waits_on_gpu = device_ >= 0 && use.can_wait();

@@ -32,8 +32,12 @@ class StablePages final : public PageSource {
 
   void release(PageHandle page, std::size_t /*bytes*/) override {
     remove(page);
-    // Throwing would have this called again, when the address may be another block's.
-    reporting([this] { backing_.retry_cleanup(); });
+    try {
+      backing_.retry_cleanup();
+    } catch (const std::exception&) {
+      // Throwing would have this called again, when the address may be another block's. The step
+      // is kept for the next release, and the destructor reports it if it never succeeds.
+    }
   }
 
  private:
