@@ -16,6 +16,7 @@ function(weir_add_test name)
   # Test bodies are slow to optimise and gain nothing from it.
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ${WEIR_UNITY})
   set(properties TIMEOUT 300)
   if(arg_ENVIRONMENT)
     list(APPEND properties ENVIRONMENT ${arg_ENVIRONMENT})

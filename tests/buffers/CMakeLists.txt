@@ -9,4 +9,3 @@ weir_add_test(operations_test SOURCES operations_test.cpp LIBRARIES weir_test_su
 
 weir_add_test(sharing_test SOURCES sharing_kinds_test.cpp sharing_test.cpp sharing_failure_test.cpp
               LIBRARIES weir_test_harness weir_objects ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
-set_target_properties(sharing_test PROPERTIES UNITY_BUILD ON)

@@ -18,3 +18,6 @@ if(WEIR_CCCL_INCLUDE_DIR)
 else()
   message(STATUS "weir: skipping the tests of cuda::mr, as CCCL is missing.")
 endif()
+
+# It stands for a part of the program that was compiled in another way.
+set_source_files_properties(null_stream_per_thread.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

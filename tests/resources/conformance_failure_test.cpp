@@ -8,7 +8,6 @@
 namespace weir::test {
 namespace {
 
-constexpr std::size_t page = 2_MiB;
 constexpr std::size_t most_views = 1024;
 
 /// A full heap of single pages, in which each new pair of holes needs a new view.

@@ -16,6 +16,8 @@
 
 namespace weir::test {
 
+constexpr std::size_t page = 2_MiB;
+
 enum StreamKind : unsigned {
   owned = 1U << 0,
   raw = 1U << 1,

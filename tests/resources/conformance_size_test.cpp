@@ -10,8 +10,6 @@
 namespace weir::test {
 namespace {
 
-constexpr std::size_t page = 2_MiB;
-
 WEIR_SCENARIO(ItSaysWhatItsMemoryIs, .streams = owned | none) {
   const Resource memory = make();
   const TestStream stream{kind};

@@ -5,4 +5,5 @@ target_link_libraries(weir_test_support
   PUBLIC weir_cuda_headers GTest::gmock
   PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(weir_test_support PRIVATE -O1)
+set_target_properties(weir_test_support PROPERTIES UNITY_BUILD ${WEIR_UNITY})
 add_dependencies(weir_test_support weir_sim)

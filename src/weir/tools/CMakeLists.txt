@@ -19,6 +19,7 @@ add_library(weir_stress STATIC stress_checker.cpp stress_graph.cpp stress_run.cp
                                stress_worker.cpp stress.cpp)
 target_link_libraries(weir_stress PUBLIC weir_private PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(stress.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_target_properties(weir_log weir_stress PROPERTIES UNITY_BUILD ${WEIR_UNITY})
 
 add_executable(weir_command main.cpp replay.cpp)
 target_link_libraries(weir_command PRIVATE weir_objects weir_log weir_stress CLI11::CLI11
