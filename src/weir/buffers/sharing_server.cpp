@@ -1,10 +1,11 @@
 #include <weir/buffers/sharing_server.hpp>
 
+#include <future>
 #include <map>
 #include <string_view>
-#include <system_error>
-#include <thread>
 #include <utility>
+
+#include <weir/runtime/error.hpp>
 
 namespace weir::detail {
 namespace {
@@ -62,32 +63,35 @@ class ExportServer {
       return;
     }
     const std::shared_ptr<Audience> audience = offer->audience;
-    {
-      std::jthread sender;
-      if (!attend(peer, *offer, seat, sender)) peer.outlive_peer();
-      audience->finish(seat);
-    }
+    std::future<void> sending;
+    if (!attend(peer, *offer, seat, sending)) peer.outlive_peer();
+    audience->finish(seat);
+    if (sending.valid()) sending.wait();
     before_exit([&] { offer.reset(); });
     audience->leave(seat);
   }
 
-  /// Returns when the importer is gone, with whether it said goodbye. Parcels are left to `sender`:
-  /// the driver may hold it up behind a stream that is waiting for this importer.
+  /// Returns when the importer is gone, with whether it said goodbye. Another thread does the
+  /// `sending`: the driver may hold it up behind a stream that is waiting for this importer.
   static bool attend(const Socket& peer, const Offer& offer, Audience::Seat seat,
-                     std::jthread& sender) {
+                     std::future<void>& sending) {
     std::size_t sent = 0;
     for (std::optional<Message> message = Message{Message::Type::more}; message;
          message = peer.receive(-1)) {
       if (message->type == Message::Type::goodbye) return true;
       if (message->type == Message::Type::done) offer.audience->finish(seat);
       if (message->type != Message::Type::more || sent == offer.source.parcels()) continue;
-      const auto send = [&peer, &offer, seat, index = sent++] {
+      if (sending.valid()) sending.wait();
+      // A promise that is dropped makes its future ready.
+      const auto promise = std::make_shared<std::promise<void>>();
+      sending = promise->get_future();
+      const auto send = [&peer, &offer, seat, promise, index = sent++] {
         send_parcel(peer, offer.source, index);
         if (index + 1 == offer.source.parcels()) offer.audience->brief(seat);
       };
       try {
-        sender = std::jthread{send};
-      } catch (const std::system_error&) {
+        in_background(send);
+      } catch (const Error&) {
         send();
       }
     }
