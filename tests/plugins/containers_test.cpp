@@ -236,7 +236,7 @@ TEST_F(DLPackImport, AnEmptyOneIsGivenBackToo) {
   DLManagedTensor* tensor = lend(HostResource{});
   tensor->dl_tensor.data = nullptr;
   *tensor->dl_tensor.shape = 0;
-  from_dlpack(tensor, no_stream, no_stream).close();
+  EXPECT_EQ(from_dlpack(tensor, no_stream, no_stream).size(), 0U);
   EXPECT_EQ(deletions, 1);
 }
 

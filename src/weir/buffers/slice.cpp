@@ -45,7 +45,7 @@ std::size_t checked_count(const void* pointer, std::size_t bytes, std::size_t ea
 }
 
 std::size_t checked_product(std::size_t count, std::size_t each) {
-  if (count <= unlimited / each) return count * each;
+  if (each == 0 || count <= unlimited / each) return count * each;
   throw OutOfMemory{absl::StrCat("out of memory: ", count, " elements of ", each,
                                  " bytes overflow a size. Check the count for a negative number")};
 }
