@@ -2,6 +2,14 @@
 include_guard()
 
 find_program(WEIR_NVCC nvcc HINTS ${WEIR_CUDA_INCLUDE_DIR}/../bin)
+if(WEIR_NVCC)
+  # A launcher can outlive its toolkit.
+  execute_process(COMMAND ${WEIR_NVCC} --version RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
+  if(failed)
+    message(STATUS "weir: ignoring ${WEIR_NVCC}, which does not run.")
+    unset(WEIR_NVCC CACHE)
+  endif()
+endif()
 set(WEIR_NVCC_ARCH "-arch=compute_75;-code=compute_75,sm_90" CACHE STRING
     "The GPUs that nvcc compiles the examples and benchmarks for")
 
