@@ -62,6 +62,8 @@ void capture_during(const TestStream& stream, const std::function<void()>& betwe
   std::atomic<bool> done{false};
   std::atomic<int> captures{0};
   int broken = 0;
+  // No guard is certain against a graph that is destroyed during a free; see docs/threads.md.
+  std::deque<RawCapture> kept;
   on_threads(2, [&](int index) {
     // Whichever thread ends first, even by an exception, ends the other.
     const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> end{
@@ -72,7 +74,7 @@ void capture_during(const TestStream& stream, const std::function<void()>& betwe
     }
     for (; index == 1 && !done; ++captures) {
       between();
-      RawCapture capture{stream.get(), modes[captures % 3]};
+      RawCapture& capture = kept.emplace_back(stream.get(), modes[captures % 3]);
       std::this_thread::yield();
       broken += capture.end() != CUDA_SUCCESS ? 1 : 0;
     }
@@ -113,6 +115,23 @@ WEIR_SCENARIO(S34_CapturesSurviveFreesOnTheirOwnStream, .with = is_heap, .stream
       captured, [] {}, [&](int round) { old[static_cast<std::size_t>(round)].close(); }, rounds);
   const TestStream other{kind};
   retire(filled(memory, rounds * 100_KiB, other, 2), 2);
+}
+
+WEIR_SCENARIO(S34_AFreeKeepsOffACaptureThatEndsWhileItWatches, .with = is_heap, .streams = owned) {
+  WEIR_REQUIRE_SIM();
+  const Resource memory = make();
+  const TestStream captured{kind};
+  Buffer old = filled(memory, 100_KiB, captured, 1);
+  std::optional<RawCapture> capture{std::in_place, captured.get(), CU_STREAM_CAPTURE_MODE_RELAXED};
+  const std::size_t touches = sim().calls("cuStreamGetCaptureInfo");
+  int looks = 0;
+  sim().before("cuStreamIsCapturing", [&] {
+    if (++looks == 3) capture.reset();  // The fast and the slow path each look once first.
+  });
+  on_threads(1, [&](int) { old.close(); });
+  sim().before("cuStreamIsCapturing", {});
+  EXPECT_FALSE(capture);
+  EXPECT_EQ(sim().calls("cuStreamGetCaptureInfo"), touches);
 }
 
 WEIR_SCENARIO(ThreadsMixEveryOperation, .streams = owned | raw | none) {
