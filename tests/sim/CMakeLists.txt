@@ -9,13 +9,15 @@ add_library(weir_sim SHARED
   driver/user_object.cpp driver/virtual_memory.cpp)
 target_include_directories(weir_sim PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(weir_sim PRIVATE weir_cuda_headers Threads::Threads)
-target_compile_options(weir_sim PRIVATE -O1)
+target_compile_options(weir_sim PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # It has a thread and exit handlers, so it must stay loaded.
 target_link_options(weir_sim PRIVATE
   LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/exports.map)
 set_target_properties(weir_sim PROPERTIES
   OUTPUT_NAME cuda
   SOVERSION 1
+  UNITY_BUILD ${WEIR_UNITY}
+  UNITY_BUILD_BATCH_SIZE 14
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/sim
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)

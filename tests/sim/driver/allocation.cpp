@@ -112,7 +112,7 @@ void get_device_pointer(CUdeviceptr* address, void* pointer, unsigned flags) {
   put(address, address_of(pointer));
 }
 
-const Exports exports{
+const Exports allocation_exports{
     WEIR_SIM_CALL(cuMemAlloc, 3020, allocate_device, unsafe),
     WEIR_SIM_CALL(cuMemAllocManaged, 6000, allocate_managed, unsafe),
     WEIR_SIM_CALL(cuMemFree, 3020, free_device, unsafe),

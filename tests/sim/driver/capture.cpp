@@ -29,7 +29,7 @@ bool blocks_legacy(const Capture& capture, const Context& context) {
   });
 }
 
-void close(Capture& capture, bool keep_graph) {
+void close_capture(Capture& capture, bool keep_graph) {
   graph_of(capture.graph).capturing = false;
   if (!keep_graph) destroy_graph(capture.graph);
   for (Stream* stream : std::exchange(capture.streams, {})) {
@@ -73,7 +73,7 @@ CUresult end(CUstream handle, CUgraph* graph) {
     break_capture(capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
   const CUresult verdict = verdict_on(capture);
   if (verdict == CUDA_SUCCESS) put_optional(graph, capture.graph);
-  close(capture, verdict == CUDA_SUCCESS && graph != nullptr);
+  close_capture(capture, verdict == CUDA_SUCCESS && graph != nullptr);
   return verdict;
 }
 
@@ -132,7 +132,7 @@ void exchange_mode(CUstreamCaptureMode* mode) {
   std::swap(*mode, this_thread().capture_mode);
 }
 
-const Exports exports{
+const Exports capture_exports{
     WEIR_SIM_CALL(cuStreamBeginCapture, 10010, begin, plain),
     WEIR_SIM_CALL(cuStreamEndCapture, 10000, end, plain),
     WEIR_SIM_CALL(cuStreamIsCapturing, 10000, is_capturing, plain),
@@ -173,7 +173,7 @@ bool invalidate_captures(const Context& context) {
 
 void abandon_captures(const Context& context) {
   for (const auto& capture : std::vector(open_captures())) {
-    if (capture->streams.front()->context == &context) close(*capture, false);
+    if (capture->streams.front()->context == &context) close_capture(*capture, false);
   }
 }
 
@@ -200,7 +200,7 @@ void leave_capture(Stream& stream) {
   if (!stream.capture) return;
   Capture& capture = *stream.capture;
   if (capture.streams.front() == &stream) {
-    close(capture, false);
+    close_capture(capture, false);
   } else {
     add_unique(capture.orphaned_tips, stream.capture_tips);
     std::erase(capture.streams, &stream);

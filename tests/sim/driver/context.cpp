@@ -31,7 +31,7 @@ Context& living_or_current(CUcontext handle) {
   return context;
 }
 
-void retain(CUcontext* handle, CUdevice device) {
+void retain_context(CUcontext* handle, CUdevice device) {
   Context& context = context_of_device(device);
   put(handle, context.handle());
   ++context.references;
@@ -50,7 +50,7 @@ void reset(CUdevice device) {
   context = Context{.device = device, .references = context.references};
 }
 
-void release(CUdevice device) {
+void release_context(CUdevice device) {
   Context& context = context_of_device(device);
   require(context.references > 0, CUDA_ERROR_INVALID_CONTEXT);
   if (--context.references == 0) reset(device);
@@ -87,9 +87,11 @@ void get_device_of(CUdevice* device, CUcontext handle) {
   put(device, living_or_current(handle).device);
 }
 
-void get_device(CUdevice* device) { get_device_of(device, nullptr); }
+void get_current_device(CUdevice* device) { get_device_of(device, nullptr); }
 
-void get_id(CUcontext handle, unsigned long long* id) { put(id, living_or_current(handle).id); }
+void get_context_id(CUcontext handle, unsigned long long* id) {
+  put(id, living_or_current(handle).id);
+}
 
 void synchronize_context(CUcontext handle) {
   Context& context = living_or_current(handle);
@@ -116,18 +118,18 @@ void disable_peer(CUcontext handle) {
   context.peers.reset(peer);
 }
 
-const Exports exports{
-    WEIR_SIM_CALL(cuDevicePrimaryCtxRetain, 7000, retain, plain),
-    WEIR_SIM_CALL(cuDevicePrimaryCtxRelease, 11000, release, plain),
+const Exports context_exports{
+    WEIR_SIM_CALL(cuDevicePrimaryCtxRetain, 7000, retain_context, plain),
+    WEIR_SIM_CALL(cuDevicePrimaryCtxRelease, 11000, release_context, plain),
     WEIR_SIM_CALL(cuDevicePrimaryCtxReset, 11000, reset, plain),
     WEIR_SIM_CALL(cuDevicePrimaryCtxGetState, 7000, get_state, plain),
     WEIR_SIM_CALL(cuCtxGetCurrent, 4000, get_current, plain),
     WEIR_SIM_CALL(cuCtxSetCurrent, 4000, set_current, plain),
     WEIR_SIM_CALL(cuCtxPushCurrent, 4000, push, plain),
     WEIR_SIM_CALL(cuCtxPopCurrent, 4000, pop, infallible),
-    WEIR_SIM_CALL(cuCtxGetDevice, 2000, get_device, plain),
+    WEIR_SIM_CALL(cuCtxGetDevice, 2000, get_current_device, plain),
     WEIR_SIM_CALL(cuCtxGetDevice, 13000, get_device_of, plain),
-    WEIR_SIM_CALL(cuCtxGetId, 12000, get_id, plain),
+    WEIR_SIM_CALL(cuCtxGetId, 12000, get_context_id, plain),
     WEIR_SIM_CALL(cuCtxSynchronize, 2000, synchronize_current, plain),
     WEIR_SIM_CALL(cuCtxSynchronize, 13000, synchronize_context, plain),
     WEIR_SIM_CALL(cuCtxEnablePeerAccess, 4000, enable_peer, plain),

@@ -51,7 +51,7 @@ int first_version_with(CUdevice_attribute attribute) {
   return 0;
 }
 
-void get_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+void get_device_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   const auto& attributes = device_at(device).attributes;
   require(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX);
   require(machine().driver_version >= first_version_with(attribute));
@@ -67,14 +67,14 @@ void get_memory_info(std::size_t* available, std::size_t* total) {
   put_optional(total, memory.total);
 }
 
-const Exports exports{
+const Exports device_exports{
     WEIR_SIM_CALL(cuInit, 2000, init, before_init),
     WEIR_SIM_CALL(cuDriverGetVersion, 2020, get_version, before_init),
     WEIR_SIM_CALL(cuDeviceGetCount, 2000, get_count, plain),
     WEIR_SIM_CALL(cuDeviceGet, 2000, get_device, plain),
     WEIR_SIM_CALL(cuDeviceGetName, 2000, get_name, plain),
     WEIR_SIM_CALL(cuDeviceTotalMem, 3020, total_memory, plain),
-    WEIR_SIM_CALL(cuDeviceGetAttribute, 2000, get_attribute, plain),
+    WEIR_SIM_CALL(cuDeviceGetAttribute, 2000, get_device_attribute, plain),
     WEIR_SIM_CALL(cuDeviceCanAccessPeer, 4000, get_peer, plain),
     WEIR_SIM_CALL(cuMemGetInfo, 3020, get_memory_info, plain),
 };

@@ -63,7 +63,7 @@ void get_text(CUresult code, const char** text) {
   require(*text != nullptr);
 }
 
-const Exports exports{
+const Exports errors_exports{
     WEIR_SIM_CALL(cuGetErrorName, 6000, get_text<&ErrorText::name>, before_init | infallible),
     WEIR_SIM_CALL(cuGetErrorString, 6000, get_text<&ErrorText::explanation>,
                   before_init | infallible),

@@ -42,7 +42,7 @@ Event& uncaptured_event(CUevent handle) {
   return event;
 }
 
-void create(CUevent* handle, unsigned flags) {
+void create_event(CUevent* handle, unsigned flags) {
   Context& context = working_context();
   const bool timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
   require(flags < 2 * CU_EVENT_INTERPROCESS && !(timed && (flags & CU_EVENT_INTERPROCESS) != 0));
@@ -50,7 +50,7 @@ void create(CUevent* handle, unsigned flags) {
   events().emplace(*handle, Event{&context, context.id, timed, !this_thread().unobserved});
 }
 
-CUresult destroy(CUevent handle) {
+CUresult destroy_event(CUevent handle) {
   const Event& event = look_up(events(), handle, "event");
   require(!event.was_reset(), CUDA_ERROR_CONTEXT_IS_DESTROYED);
   const CUresult fault = event.context->fault;
@@ -100,9 +100,9 @@ void elapsed_time(float* milliseconds, CUevent start_handle, CUevent end_handle)
   put(milliseconds, elapsed.count());
 }
 
-const Exports exports{
-    WEIR_SIM_CALL(cuEventCreate, 2000, create, plain),
-    WEIR_SIM_CALL(cuEventDestroy, 4000, destroy, plain),
+const Exports event_exports{
+    WEIR_SIM_CALL(cuEventCreate, 2000, create_event, plain),
+    WEIR_SIM_CALL(cuEventDestroy, 4000, destroy_event, plain),
     WEIR_SIM_CALL(cuEventRecord, 2000, record, plain),
     WEIR_SIM_CALL(cuStreamWaitEvent, 3020, wait_event, plain),
     WEIR_SIM_CALL(cuEventQuery, 2000, query_event, unsafe),

@@ -18,12 +18,12 @@ bool contains(const Nodes& nodes, CUgraphNode node) {
   return std::find(nodes.begin(), nodes.end(), node) != nodes.end();
 }
 
-void create(CUgraph* graph, unsigned flags) {
+void create_empty_graph(CUgraph* graph, unsigned flags) {
   require(graph != nullptr && flags == 0);
   *graph = create_graph();
 }
 
-void destroy(CUgraph graph) {
+void destroy_users_graph(CUgraph graph) {
   require(!graph_of(graph).capturing, CUDA_ERROR_ILLEGAL_STATE);
   destroy_graph(graph);
 }
@@ -31,7 +31,7 @@ void destroy(CUgraph graph) {
 void clone(CUgraph* copy, CUgraph handle) {
   const Graph& graph = graph_of(handle);
   require(!has_memory_nodes(graph), CUDA_ERROR_NOT_SUPPORTED);
-  create(copy, 0);
+  create_empty_graph(copy, 0);
   graph_of(*copy).user_objects = graph.user_objects;
   std::unordered_map<CUgraphNode, CUgraphNode> twins;
   for (CUgraphNode node : graph.nodes) {
@@ -134,9 +134,9 @@ void get_dependents(CUgraphNode node, CUgraphNode* nodes, std::size_t* count) {
 
 void get_type(CUgraphNode node, CUgraphNodeType* type) { put(type, node_of(node).work.type); }
 
-const Exports exports{
-    WEIR_SIM_CALL(cuGraphCreate, 10000, create, plain),
-    WEIR_SIM_CALL(cuGraphDestroy, 10000, destroy, plain),
+const Exports graph_exports{
+    WEIR_SIM_CALL(cuGraphCreate, 10000, create_empty_graph, plain),
+    WEIR_SIM_CALL(cuGraphDestroy, 10000, destroy_users_graph, plain),
     WEIR_SIM_CALL(cuGraphClone, 10000, clone, plain),
     WEIR_SIM_CALL(cuGraphAddEmptyNode, 10000, add_empty, plain),
     WEIR_SIM_CALL(cuGraphAddMemsetNode, 10000, add_memset, plain),

@@ -86,15 +86,15 @@ void launch(CUgraphExec handle, CUstream stream_handle) {
   exec.last_launch = append(stream, {.prepare = hold_user_objects}, ops);
 }
 
-void destroy(CUgraphExec handle) {
+void destroy_exec(CUgraphExec handle) {
   exec_of(handle);
   execs().erase(handle);
 }
 
-const Exports exports{
+const Exports graph_exec_exports{
     WEIR_SIM_CALL(cuGraphInstantiateWithFlags, 11040, instantiate, plain),
     WEIR_SIM_CALL(cuGraphLaunch, 10000, launch, plain),
-    WEIR_SIM_CALL(cuGraphExecDestroy, 10000, destroy, unsafe),
+    WEIR_SIM_CALL(cuGraphExecDestroy, 10000, destroy_exec, unsafe),
 };
 
 }  // namespace

@@ -49,12 +49,12 @@ struct Claim {
   RegionPtr region;
 };
 
-void trim(CUdevice device) {
+void trim_graph_memory(CUdevice device) {
   Account& account = account_of(device);
   account.reserved.resize(round_up(account.allocated, pool_chunk));
 }
 
-void get_attribute(CUdevice device, CUgraphMem_attribute attribute, void* out) {
+void get_graph_attribute(CUdevice device, CUgraphMem_attribute attribute, void* out) {
   const Account& account = account_of(device);
   std::size_t bytes = account.reserved.bytes();
   if (attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH) bytes = account.used_peak;
@@ -62,7 +62,7 @@ void get_attribute(CUdevice device, CUgraphMem_attribute attribute, void* out) {
   put(static_cast<cuuint64_t*>(out), bytes);
 }
 
-void set_attribute(CUdevice device, CUgraphMem_attribute attribute, void* value) {
+void set_graph_attribute(CUdevice device, CUgraphMem_attribute attribute, void* value) {
   Account& account = account_of(device);
   const bool is_used = attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH;
   require(is_used || attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH);
@@ -70,10 +70,10 @@ void set_attribute(CUdevice device, CUgraphMem_attribute attribute, void* value)
   (is_used ? account.used_peak : account.reserved_peak) = account.reserved.bytes();
 }
 
-const Exports exports{
-    WEIR_SIM_CALL(cuDeviceGraphMemTrim, 11040, trim, plain),
-    WEIR_SIM_CALL(cuDeviceGetGraphMemAttribute, 11040, get_attribute, plain),
-    WEIR_SIM_CALL(cuDeviceSetGraphMemAttribute, 11040, set_attribute, plain),
+const Exports graph_memory_exports{
+    WEIR_SIM_CALL(cuDeviceGraphMemTrim, 11040, trim_graph_memory, plain),
+    WEIR_SIM_CALL(cuDeviceGetGraphMemAttribute, 11040, get_graph_attribute, plain),
+    WEIR_SIM_CALL(cuDeviceSetGraphMemAttribute, 11040, set_graph_attribute, plain),
 };
 
 }  // namespace

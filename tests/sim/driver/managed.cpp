@@ -88,8 +88,8 @@ int value_of(const Advice& advice, CUmem_range_attribute attribute) {
   }
 }
 
-void get_attribute(void* out, std::size_t room, CUmem_range_attribute attribute,
-                   CUdeviceptr address, std::size_t bytes) {
+void get_range_attribute(void* out, std::size_t room, CUmem_range_attribute attribute,
+                         CUdeviceptr address, std::size_t bytes) {
   const Advice& advice = advice_for(address, bytes);
   auto* values = static_cast<int*>(out);
   const std::size_t count = room / sizeof(int);
@@ -103,10 +103,10 @@ void get_attribute(void* out, std::size_t room, CUmem_range_attribute attribute,
   }
 }
 
-const Exports exports{
+const Exports managed_exports{
     WEIR_SIM_CALL(cuMemPrefetchAsync, 12020, prefetch, plain),
     WEIR_SIM_CALL(cuMemAdvise, 12020, advise, plain),
-    WEIR_SIM_CALL(cuMemRangeGetAttribute, 8000, get_attribute, plain),
+    WEIR_SIM_CALL(cuMemRangeGetAttribute, 8000, get_range_attribute, plain),
 };
 
 }  // namespace

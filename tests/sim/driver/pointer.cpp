@@ -84,16 +84,16 @@ void get_attributes(unsigned count, CUpointer_attribute* attributes, void** out,
   for (unsigned i = 0; i < count; ++i) answer(facts, attributes[i], out[i]);
 }
 
-void get_attribute(void* out, CUpointer_attribute attribute, CUdeviceptr address) {
+void get_pointer_attribute(void* out, CUpointer_attribute attribute, CUdeviceptr address) {
   const Facts facts = facts_of(address);
   require(facts.memory_type != 0);
   require(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || facts.host_pointer != 0);
   answer(facts, attribute, out);
 }
 
-const Exports exports{
+const Exports pointer_exports{
     WEIR_SIM_CALL(cuPointerGetAttributes, 7000, get_attributes, plain),
-    WEIR_SIM_CALL(cuPointerGetAttribute, 4000, get_attribute, plain),
+    WEIR_SIM_CALL(cuPointerGetAttribute, 4000, get_pointer_attribute, plain),
 };
 
 }  // namespace

@@ -55,13 +55,13 @@ const std::shared_ptr<Pool>& default_pool_at(CUmemLocation location, CUmemAlloca
   return pool;
 }
 
-void create(CUmemoryPool* handle, const CUmemPoolProps* properties) {
+void create_pool(CUmemoryPool* handle, const CUmemPoolProps* properties) {
   require(handle != nullptr && properties != nullptr);
   *handle = make_pool(*properties)->handle;
 }
 
 // Live blocks hold the pool, so its memory goes when the last of them is freed.
-void destroy(CUmemoryPool handle) {
+void destroy_pool(CUmemoryPool handle) {
   Pool& pool = *pool_of(handle);
   require(!pool.is_default);
   pool.destroyed = true;
@@ -118,7 +118,7 @@ std::uint64_t bytes_of(const Pool& pool, CUmemPool_attribute attribute) {
   }
 }
 
-void get_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* out) {
+void get_pool_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* out) {
   Pool& pool = *pool_of(handle);
   if (const int* policy = policy_of(pool, attribute)) {
     put(static_cast<int*>(out), *policy);
@@ -127,7 +127,7 @@ void get_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* out
   }
 }
 
-void set_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
+void set_pool_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
   Pool& pool = *pool_of(handle);
   require(value != nullptr);
   if (int* policy = policy_of(pool, attribute)) {
@@ -154,7 +154,7 @@ bool can_reach(const Pool& pool, int device) {
                                    : CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED);
 }
 
-void set_access(CUmemoryPool handle, const CUmemAccessDesc* first, std::size_t count) {
+void set_pool_access(CUmemoryPool handle, const CUmemAccessDesc* first, std::size_t count) {
   const Pool& pool = *pool_of(handle);
   require(first != nullptr);
   const CUmemLocation home = pool.properties.location;
@@ -173,7 +173,7 @@ void set_access(CUmemoryPool handle, const CUmemAccessDesc* first, std::size_t c
   *pool.access = access;
 }
 
-void get_access(CUmemAccess_flags* flags, CUmemoryPool handle, CUmemLocation* location) {
+void get_pool_access(CUmemAccess_flags* flags, CUmemoryPool handle, CUmemLocation* location) {
   const Pool& pool = *pool_of(handle);
   require(location != nullptr);
   check_location(*location);
@@ -187,19 +187,19 @@ void get_access(CUmemAccess_flags* flags, CUmemoryPool handle, CUmemLocation* lo
   }
 }
 
-void trim(CUmemoryPool handle, std::size_t bytes) { pool_of(handle)->trim_to(bytes); }
+void trim_pool(CUmemoryPool handle, std::size_t bytes) { pool_of(handle)->trim_to(bytes); }
 
-const Exports exports{
-    WEIR_SIM_CALL(cuMemPoolCreate, 11020, create, unsafe),
-    WEIR_SIM_CALL(cuMemPoolDestroy, 11020, destroy, unsafe),
+const Exports pool_exports{
+    WEIR_SIM_CALL(cuMemPoolCreate, 11020, create_pool, unsafe),
+    WEIR_SIM_CALL(cuMemPoolDestroy, 11020, destroy_pool, unsafe),
     WEIR_SIM_CALL(cuDeviceGetDefaultMemPool, 11020, get_device_default, unsafe),
     WEIR_SIM_CALL(cuDeviceGetMemPool, 11020, get_device_current, unsafe),
     WEIR_SIM_CALL(cuMemGetDefaultMemPool, 13000, get_default, unsafe),
-    WEIR_SIM_CALL(cuMemPoolGetAttribute, 11020, get_attribute, unsafe),
-    WEIR_SIM_CALL(cuMemPoolSetAttribute, 11020, set_attribute, unsafe),
-    WEIR_SIM_CALL(cuMemPoolSetAccess, 11020, set_access, unsafe),
-    WEIR_SIM_CALL(cuMemPoolGetAccess, 11020, get_access, unsafe),
-    WEIR_SIM_CALL(cuMemPoolTrimTo, 11020, trim, unsafe),
+    WEIR_SIM_CALL(cuMemPoolGetAttribute, 11020, get_pool_attribute, unsafe),
+    WEIR_SIM_CALL(cuMemPoolSetAttribute, 11020, set_pool_attribute, unsafe),
+    WEIR_SIM_CALL(cuMemPoolSetAccess, 11020, set_pool_access, unsafe),
+    WEIR_SIM_CALL(cuMemPoolGetAccess, 11020, get_pool_access, unsafe),
+    WEIR_SIM_CALL(cuMemPoolTrimTo, 11020, trim_pool, unsafe),
 };
 
 }  // namespace

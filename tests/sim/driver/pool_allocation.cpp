@@ -148,7 +148,7 @@ void free_async(CUdeviceptr address, CUstream handle) {
   return_to_pool(region, stream.last_pool_op);
 }
 
-const Exports exports{
+const Exports pool_allocation_exports{
     WEIR_SIM_CALL(cuMemAllocFromPoolAsync, 11020, allocate_from_pool, plain),
     WEIR_SIM_CALL(cuMemAllocAsync, 11020, allocate_from_default, plain),
     WEIR_SIM_CALL(cuMemFreeAsync, 11020, free_async, plain),

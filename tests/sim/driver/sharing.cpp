@@ -167,7 +167,7 @@ void get_uuid(CUuuid* uuid, CUdevice device) {
   put(uuid, CUuuid{{'s', 'i', 'm', static_cast<char>(device)}});
 }
 
-const Exports exports{
+const Exports sharing_exports{
     WEIR_SIM_CALL(cuMemExportToShareableHandle, 10020, export_page, plain),
     WEIR_SIM_CALL(cuMemImportFromShareableHandle, 10020, import_page, plain),
     WEIR_SIM_CALL(cuMemPoolExportToShareableHandle, 11020, export_pool, unsafe),

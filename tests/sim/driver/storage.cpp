@@ -21,15 +21,15 @@ struct File {
   std::size_t size = 0;
 };
 
-CUdeviceptr map(CUdeviceptr at, std::size_t bytes, int protection, int flags, int descriptor = -1,
-                std::size_t offset = 0) {
+CUdeviceptr map_pages(CUdeviceptr at, std::size_t bytes, int protection, int flags,
+                      int descriptor = -1, std::size_t offset = 0) {
   void* mapped =
       mmap(to_pointer(at), bytes, protection, flags, descriptor, static_cast<off_t>(offset));
   require(mapped != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
   return address_of(mapped);
 }
 
-void unmap(CUdeviceptr address, std::size_t bytes) {
+void unmap_pages(CUdeviceptr address, std::size_t bytes) {
   if (bytes > 0) munmap(to_pointer(address), bytes);
 }
 
@@ -77,18 +77,18 @@ Addresses::Addresses(std::size_t bytes, std::size_t alignment, bool usable, CUde
   require(bytes < beyond_any_machine && alignment < beyond_any_machine, CUDA_ERROR_OUT_OF_MEMORY);
   const int protection = usable ? PROT_READ | PROT_WRITE : PROT_NONE;
   if (hint != 0 && hint % alignment == 0) {
-    base_ = map(hint, size_, protection, anonymous);
+    base_ = map_pages(hint, size_, protection, anonymous);
     if (base_ == hint) return;
-    unmap(base_, size_);
+    unmap_pages(base_, size_);
   }
   const std::size_t slack = std::max(alignment, page_size()) - page_size();
-  const CUdeviceptr start = map(0, size_ + slack, protection, anonymous);
+  const CUdeviceptr start = map_pages(0, size_ + slack, protection, anonymous);
   base_ = round_up(start, alignment);
-  unmap(start, base_ - start);
-  unmap(base_ + size_, slack - (base_ - start));
+  unmap_pages(start, base_ - start);
+  unmap_pages(base_ + size_, slack - (base_ - start));
 }
 
-Addresses::~Addresses() { unmap(base_, size_); }
+Addresses::~Addresses() { unmap_pages(base_, size_); }
 
 Storage::Storage(std::size_t bytes, Kind kind) : size_(bytes) {
   if (kind == Kind::shareable) file_offset_ = grow_file(bytes);
@@ -124,13 +124,13 @@ std::byte* Storage::data() {
 
 void Storage::show_at(CUdeviceptr address, CUmemAccess_flags access) const {
   if (access == CU_MEM_ACCESS_FLAGS_PROT_NONE) {
-    map(address, size_, PROT_NONE, anonymous | MAP_FIXED);
+    map_pages(address, size_, PROT_NONE, anonymous | MAP_FIXED);
     return;
   }
   const int protection =
       access == CU_MEM_ACCESS_FLAGS_PROT_READ ? PROT_READ : PROT_READ | PROT_WRITE;
-  map(address, size_, protection, MAP_SHARED | MAP_FIXED,
-      foreign_file_ ? foreign_file_->get() : storage_file(), file_offset_.value());
+  map_pages(address, size_, protection, MAP_SHARED | MAP_FIXED,
+            foreign_file_ ? foreign_file_->get() : storage_file(), file_offset_.value());
   madvise(to_pointer(address), size_, MADV_DONTFORK);
 }
 

@@ -46,9 +46,9 @@ void create_with_priority(CUstream* handle, unsigned flags, int priority) {
   stream->counted = !this_thread().unobserved;
 }
 
-void create(CUstream* handle, unsigned flags) { create_with_priority(handle, flags, 0); }
+void create_stream(CUstream* handle, unsigned flags) { create_with_priority(handle, flags, 0); }
 
-CUresult destroy(CUstream handle) {
+CUresult destroy_stream(CUstream handle) {
   auto& streams = global<Streams>();
   Stream& stream = *look_up(streams.by_handle, handle, "stream");
   require(!stream.was_reset(), CUDA_ERROR_INVALID_CONTEXT);
@@ -68,7 +68,9 @@ void get_contexts(CUstream handle, CUcontext* context, CUgreenCtx* green) {
   put_optional(green, nullptr);
 }
 
-void get_id(CUstream handle, unsigned long long* id) { put(id, uncaptured_stream(handle).id); }
+void get_stream_id(CUstream handle, unsigned long long* id) {
+  put(id, uncaptured_stream(handle).id);
+}
 
 void get_flags(CUstream handle, unsigned* flags) { put(flags, uncaptured_stream(handle).flags); }
 
@@ -89,13 +91,13 @@ void synchronize_stream(CUstream handle) {
   synchronize(*stream.context, outstanding(stream));
 }
 
-const Exports exports{
-    WEIR_SIM_CALL(cuStreamCreate, 2000, create, plain),
+const Exports stream_exports{
+    WEIR_SIM_CALL(cuStreamCreate, 2000, create_stream, plain),
     WEIR_SIM_CALL(cuStreamCreateWithPriority, 5050, create_with_priority, plain),
-    WEIR_SIM_CALL(cuStreamDestroy, 4000, destroy, plain),
+    WEIR_SIM_CALL(cuStreamDestroy, 4000, destroy_stream, plain),
     WEIR_SIM_CALL(cuStreamGetCtx, 9020, get_context, plain),
     WEIR_SIM_CALL(cuStreamGetCtx, 12050, get_contexts, plain),
-    WEIR_SIM_CALL(cuStreamGetId, 12000, get_id, plain),
+    WEIR_SIM_CALL(cuStreamGetId, 12000, get_stream_id, plain),
     WEIR_SIM_CALL(cuStreamGetFlags, 5050, get_flags, plain),
     WEIR_SIM_CALL(cuStreamGetPriority, 5050, get_priority, plain),
     WEIR_SIM_CALL(cuStreamQuery, 2000, query_stream, unsafe),

@@ -132,7 +132,7 @@ void wait_value(CUstream handle, CUdeviceptr address, cuuint32_t value, unsigned
   enqueue(stream, {CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, [gate](const OpPtr& op) { op->gate = gate; }});
 }
 
-const Exports exports{
+const Exports transfer_exports{
     WEIR_SIM_CALL(cuMemsetD8Async, 3020, fill_async<unsigned char>, plain),
     WEIR_SIM_CALL(cuMemsetD16Async, 3020, fill_async<unsigned short>, plain),
     WEIR_SIM_CALL(cuMemsetD32Async, 3020, fill_async<unsigned>, plain),

@@ -32,7 +32,8 @@ Owner& owner_of(CUuserObject handle) {
   return look_up(owners(), handle, "user object", CUDA_ERROR_INVALID_VALUE);
 }
 
-void create(CUuserObject* handle, void* data, CUhostFn destroy, unsigned count, unsigned flags) {
+void create_object(CUuserObject* handle, void* data, CUhostFn destroy, unsigned count,
+                   unsigned flags) {
   require(handle != nullptr && destroy != nullptr && count > 0);
   require(flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
   const auto object = std::make_shared<UserObject>(destroy, data);
@@ -40,13 +41,13 @@ void create(CUuserObject* handle, void* data, CUhostFn destroy, unsigned count, 
   *handle = object->handle;
 }
 
-void retain(CUuserObject handle, unsigned count) {
+void retain_object(CUuserObject handle, unsigned count) {
   Owner& owner = owner_of(handle);
   require(count > 0);
   owner.references.resize(owner.references.size() + count, owner.object.lock());
 }
 
-void release(CUuserObject handle, unsigned count) {
+void release_object(CUuserObject handle, unsigned count) {
   Owner& owner = owner_of(handle);
   const auto last_to_go = owner.object.lock();  // Its destructor erases `owner`.
   require(count > 0 && count <= owner.references.size());
@@ -57,7 +58,7 @@ void graph_retain(CUgraph graph, CUuserObject handle, unsigned count, unsigned f
   UserReferences& references = graph_of(graph).user_objects;
   const auto object = owner_of(handle).object.lock();
   require(count > 0 && flags <= CU_GRAPH_USER_OBJECT_MOVE);
-  if (flags == CU_GRAPH_USER_OBJECT_MOVE) release(handle, count);
+  if (flags == CU_GRAPH_USER_OBJECT_MOVE) release_object(handle, count);
   references.resize(references.size() + count, object);
 }
 
@@ -70,10 +71,10 @@ void graph_release(CUgraph graph, CUuserObject handle, unsigned count) {
   references.resize(references.size() + held - count, object);
 }
 
-const Exports exports{
-    WEIR_SIM_CALL(cuUserObjectCreate, 11030, create, plain),
-    WEIR_SIM_CALL(cuUserObjectRetain, 11030, retain, plain),
-    WEIR_SIM_CALL(cuUserObjectRelease, 11030, release, plain),
+const Exports user_object_exports{
+    WEIR_SIM_CALL(cuUserObjectCreate, 11030, create_object, plain),
+    WEIR_SIM_CALL(cuUserObjectRetain, 11030, retain_object, plain),
+    WEIR_SIM_CALL(cuUserObjectRelease, 11030, release_object, plain),
     WEIR_SIM_CALL(cuGraphRetainUserObject, 11030, graph_retain, plain),
     WEIR_SIM_CALL(cuGraphReleaseUserObject, 11030, graph_release, plain),
 };

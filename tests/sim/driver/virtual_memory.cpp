@@ -184,7 +184,7 @@ void get_properties(CUmemAllocationProp* properties, Handle handle) {
   put(properties, page_of(handle)->properties);
 }
 
-const Exports exports{
+const Exports virtual_memory_exports{
     WEIR_SIM_CALL(cuMemGetAllocationGranularity, 10020, get_granularity, plain),
     WEIR_SIM_CALL(cuMemAddressReserve, 10020, reserve, plain),
     WEIR_SIM_CALL(cuMemAddressFree, 10020, free_addresses, plain),
