@@ -28,15 +28,16 @@ add_compile_options(-Wall -Wextra -Wpedantic $<$<COMPILE_LANGUAGE:CXX>:-Wnon-vir
 add_link_options(LINKER:--as-needed)
 
 if(WEIR_SANITIZE STREQUAL "address")
-  set(weir_sanitizer -fsanitize=address,undefined -fno-sanitize-recover=undefined)
+  # Optimising code with this many checks takes longer than it saves in the tests.
+  set(weir_sanitizer -fsanitize=address,undefined -fno-sanitize-recover=undefined -Og)
 elseif(WEIR_SANITIZE STREQUAL "thread")
-  set(weir_sanitizer -fsanitize=thread)
+  set(weir_sanitizer -fsanitize=thread -O1)
 elseif(WEIR_SANITIZE)
   message(FATAL_ERROR "WEIR_SANITIZE is '${WEIR_SANITIZE}'. Use address or thread, or leave it empty.")
 endif()
 if(WEIR_SANITIZE)
   # Line tables are enough for a report, and compile much faster than full debug information.
-  add_compile_options(${weir_sanitizer} -O1 -g1 -fno-omit-frame-pointer -UNDEBUG)
+  add_compile_options(${weir_sanitizer} -g1 -fno-omit-frame-pointer -UNDEBUG)
   # Newer Abseil would change its tables' layout, and no longer match its own compiled libraries.
   add_compile_definitions(NDEBUG_SANITIZER)
   # GCC raises it falsely in instrumented code.

@@ -15,6 +15,10 @@ function(weir_add_test name)
   endif()
   # Test bodies are slow to optimise and gain nothing from it.
   target_compile_options(${name} PRIVATE -O0)
+  # These checks nearly double the time to compile a test. The plugins need them, being in headers.
+  if(WEIR_SANITIZE STREQUAL "address" AND NOT name STREQUAL "plugins_test")
+    target_compile_options(${name} PRIVATE -fno-sanitize=undefined)
+  endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ${WEIR_UNITY})
   set(properties TIMEOUT 300)
