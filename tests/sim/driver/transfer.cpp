@@ -9,6 +9,10 @@
 #include "sim/driver/entry.hpp"
 #include "sim/driver/stream.hpp"
 
+// ThreadSanitizer's, and null without it. They hide reads too.
+extern "C" [[gnu::weak]] void AnnotateIgnoreWritesBegin(const char* file, int line);  // NOLINT
+extern "C" [[gnu::weak]] void AnnotateIgnoreWritesEnd(const char* file, int line);    // NOLINT
+
 namespace weir::sim {
 namespace {
 
@@ -30,10 +34,15 @@ std::byte* bytes_of(const Piece& piece) { return piece.storage->data() + piece.o
 
 // Doubling copies are fast even under a sanitizer, which checks each call and not each word.
 void fill(const Piece& piece, unsigned value, std::size_t element_size) {
+  constexpr std::size_t watched_bytes = std::size_t{64} << 10;
   std::byte* start = bytes_of(piece);
   std::memcpy(start, &value, std::min(element_size, piece.size));
   for (std::size_t done = element_size; done < piece.size; done *= 2) {
+    // Shadowing whole blocks would take ThreadSanitizer longer than all the rest of a test.
+    const bool hidden = done >= watched_bytes && AnnotateIgnoreWritesBegin != nullptr;
+    if (hidden) AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
     std::memcpy(start + done, start, std::min(done, piece.size - done));
+    if (hidden) AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
   }
 }
 
