@@ -2,7 +2,10 @@
 
 #include <benchmark/benchmark.h>
 
+#include <algorithm>
+#include <array>
 #include <exception>
+#include <functional>
 #include <iostream>
 #include <string>
 
@@ -15,7 +18,7 @@ namespace weir::bench {
 namespace {
 
 constexpr int temporaries = 100;
-constexpr int repetitions = 15;
+constexpr int repetitions = 150;
 constexpr int launches = 20;
 
 template <class Action>
@@ -60,19 +63,34 @@ std::string graphs() {
   Table table{"A graph with 100 temporaries, in us (times faster than the driver)", 0, true};
   const Stream stream{Device{0}};
   const DeviceResource memory{Device{0}};
+  const Buffer fixed{PlainDeviceResource{Device{0}}, 8_MiB, no_stream};
+  const std::array<std::function<void()>, 3> rows{
+      [&] {
+        measure_graph(
+            table, {Role::weir, "weir"}, stream,
+            [&](std::size_t size) { return memory.allocate(size, stream); },
+            [&](void* block) { memory.deallocate(block, stream); });
+      },
+      [&] {
+        measure_graph(
+            table, {Role::peer, "cudaMallocAsync"}, stream,
+            [&](std::size_t size) {
+              void* block = nullptr;
+              check(cudaMallocAsync(&block, size, stream));
+              return block;
+            },
+            [&](void* block) { check(cudaFreeAsync(block, stream)); });
+      },
+      [&] {
+        measure_graph(
+            table, {Role::floor, "no allocator"}, stream,
+            [&](std::size_t /*size*/) { return fixed.data(); }, [](void* /*block*/) {});
+      }};
+  // The driver tidies up after a graph while the next one runs, so each row follows each other one.
+  std::array<std::size_t, 3> order{0, 1, 2};
   for (int count = 0; count < repetitions; ++count) {
-    measure_graph(
-        table, {Role::weir, "weir"}, stream,
-        [&](std::size_t size) { return memory.allocate(size, stream); },
-        [&](void* block) { memory.deallocate(block, stream); });
-    measure_graph(
-        table, {Role::peer, "cudaMallocAsync"}, stream,
-        [&](std::size_t size) {
-          void* block = nullptr;
-          check(cudaMallocAsync(&block, size, stream));
-          return block;
-        },
-        [&](void* block) { check(cudaFreeAsync(block, stream)); });
+    for (const std::size_t row : order) rows.at(row)();
+    std::next_permutation(order.begin(), order.end());
   }
   return table.text();
 }
