@@ -59,6 +59,18 @@ WEIR_SCENARIO(TrimKeepsWhatItIsAskedTo, .with = stitches, .streams = all_streams
   retire(std::move(kept), 1);
 }
 
+WEIR_SCENARIO(ASmallJobAfterALargeOneIsPackedTightly, .with = stitches, .streams = owned) {
+  const Resource memory = make();
+  Buffer{memory, 256_MiB, no_stream}.close();
+  memory.trim();
+  Buffer first{memory, 32_MiB, no_stream};
+  const Buffer second{memory, 32_MiB, no_stream};
+  first.close();
+  const Buffer larger{memory, 48_MiB, no_stream};
+  EXPECT_EQ(memory.statistics().held_bytes, 80_MiB);
+  EXPECT_EQ(memory.statistics().peak_live_bytes, 256_MiB);
+}
+
 WEIR_SCENARIO(AViewServesAgainWithNoNewMapping, .with = stitches) {
   const Resource memory = make(42_MiB);
   const TestStream stream{kind};

@@ -21,7 +21,7 @@ Backing::~Backing() {
 }
 
 std::size_t Backing::ceiling() const noexcept {
-  return round_down(std::min(limit_, source_->traits().capacity), granularity());
+  return round_down(std::min(limit(), source_->traits().capacity), granularity());
 }
 
 template <class T, class Undo>

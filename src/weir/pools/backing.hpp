@@ -56,6 +56,8 @@ class Backing {
   [[nodiscard]] std::size_t ceiling() const noexcept;
   [[nodiscard]] std::size_t room() const noexcept { return minus_or_zero(ceiling(), claimed_); }
   [[nodiscard]] std::size_t limit() const noexcept { return limit_; }
+  /// What is held beyond it stays, but nothing is added.
+  void set_limit(std::size_t limit) noexcept { limit_ = limit; }
   [[nodiscard]] std::size_t held() const noexcept { return held_; }
   [[nodiscard]] std::size_t peak_held() const noexcept { return peak_held_; }
   [[nodiscard]] std::size_t pages_mapped() const noexcept { return pages_mapped_; }
@@ -67,7 +69,7 @@ class Backing {
   void clean_up(std::function<void()> step) noexcept;
 
   std::unique_ptr<PageSource> source_;
-  std::size_t limit_;
+  std::atomic<std::size_t> limit_;
   /// Held, or being created.
   std::atomic<std::size_t> claimed_{0};
   std::atomic<std::size_t> held_{0};

@@ -239,8 +239,15 @@ void Heap::trim(std::size_t keep) {
   require_this_process();
   release_what_graphs_kept();
   detail::trim(*state_, keep, Patience::insist);
+  state_->ledger.forget_demand(keep);
   state_->backing.retry_cleanup();
   try_chores();
+}
+
+void Heap::set_limit(std::size_t limit) {
+  require_this_process();
+  state_->backing.set_limit(limit);
+  trim(limit);
 }
 
 void Heap::change_access(const std::function<void(PageSource&, std::span<const Range>)>& change) {

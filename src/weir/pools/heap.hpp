@@ -53,6 +53,8 @@ class Heap {
   void reset_peaks();
   void trim(std::size_t keep);
   void reclaim();
+  /// Trims to it. Pages that are in use stay, even beyond it.
+  void set_limit(std::size_t limit);
   /// Calls `change` with the source and every mapped page while nothing else maps or unmaps any.
   /// Each stream's device is then checked anew.
   void change_access(const std::function<void(PageSource&, std::span<const Range>)>& change);

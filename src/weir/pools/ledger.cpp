@@ -24,7 +24,7 @@ void Ledger::cover(Lane& debtor) noexcept {
   // Another thread may have added to the debt meanwhile. It will come here for its own part.
   const std::int64_t shortfall = std::min(debt - found, -left);
   if (shortfall <= 0) return;
-  peak_ += shortfall;
+  recent_peak_ += shortfall;
   debtor.add_credit(shortfall);
 }
 
@@ -35,7 +35,7 @@ void Ledger::add_credit(std::size_t bytes) noexcept {
 
 std::size_t Ledger::live() const {
   const Locked locked{lock_};
-  std::int64_t live = peak_ - spare_;
+  std::int64_t live = recent_peak_ - spare_;
   for (const Lane* lane = lanes_.newest(); lane != nullptr; lane = lane->older) {
     live -= lane->credit.load(std::memory_order_relaxed);
   }
@@ -43,15 +43,27 @@ std::size_t Ledger::live() const {
   return static_cast<std::size_t>(std::max<std::int64_t>(0, live));
 }
 
-void Ledger::reset_peak() {
-  const Locked locked{lock_};
-  earlier_peak_ = demand();
+void Ledger::start_anew() {
+  earlier_peak_ = peak();
+  earlier_demand_ = demand();
   std::int64_t credit = std::exchange(spare_, 0);
   for (Lane* lane = lanes_.newest(); lane != nullptr; lane = lane->older) {
     const Locked lane_locked{lane->lock};
     credit += lane->credit.exchange(0);
   }
-  peak_ -= credit;
+  recent_peak_ -= credit;
+}
+
+void Ledger::reset_peak() {
+  const Locked locked{lock_};
+  start_anew();
+  earlier_peak_ = 0;
+}
+
+void Ledger::forget_demand(std::size_t most) {
+  const Locked locked{lock_};
+  start_anew();
+  earlier_demand_ = std::min(most, earlier_demand_.load());
 }
 
 }  // namespace weir::detail

@@ -4,6 +4,7 @@ target_sources(weir_objects PRIVATE
   device_resource.cpp
   direct_resource.cpp
   graph_resource.cpp
+  heap_access.cpp
   heap_resource.cpp
   host_resource.cpp
   logging_adaptor.cpp

@@ -28,7 +28,7 @@ DeviceResource::DeviceResource(Device device, const Options& options)
                                                       options.initial_size)} {}
 
 void DeviceResource::set_access(Device peer, Access access) const {
-  detail::set_heap_access(implementation(), {peer, access});
+  detail::set_heap_access(*this, {peer, access});
 }
 
 }  // namespace weir

@@ -30,6 +30,8 @@ class ForwardingAdaptor : public MemoryResource {
   void trim(std::size_t keep) override { upstream_.trim(keep); }
   void reclaim() override { upstream_.reclaim(); }
 
+  [[nodiscard]] const Resource& upstream() const noexcept { return upstream_; }
+
  protected:
   /// Both kinds of free.
   virtual void release(void* pointer, std::size_t bytes, StreamRef stream,

@@ -4,10 +4,7 @@
 
 namespace weir::detail {
 
-/// `resource` is a HeapResource.
-inline void set_heap_access(MemoryResource& resource, Peer peer) {
-  static_cast<HeapResource&>(resource).heap().change_access(
-      [&](PageSource& source, std::span<const Range> mapped) { source.set_access(peer, mapped); });
-}
+/// `resource` has a heap_behind() it.
+void set_heap_access(const Resource& resource, Peer peer);
 
 }  // namespace weir::detail

@@ -18,7 +18,7 @@ HostNumaResource::HostNumaResource(Device device, const Options& options)
           options.limit, options.initial_size)} {}
 
 void HostNumaResource::set_access(Device peer, Access access) const {
-  detail::set_heap_access(implementation(), {peer, access});
+  detail::set_heap_access(*this, {peer, access});
 }
 
 }  // namespace weir

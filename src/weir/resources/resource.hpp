@@ -15,7 +15,13 @@
 
 namespace weir {
 
+class Resource;
+
 namespace detail {
+class Heap;
+/// The heap that `resource` is, or that its adaptors wrap. Null if there is none.
+Heap* heap_behind(const Resource& resource);
+
 /// Such as cuda::stream_ref, whose header weir's users should not have to compile.
 template <class T>
 concept StreamWrapper = std::same_as<decltype(std::declval<const T&>().get()), CUstream>;
@@ -139,6 +145,7 @@ class WEIR_API Resource {
 
  private:
   friend class Buffer;
+  friend detail::Heap* detail::heap_behind(const Resource& resource);
   static std::size_t checked(std::size_t alignment);
 
   /// Ownership through a count of the calling thread's own. Sharing one count between the Buffers
