@@ -2,7 +2,7 @@
 cmake_policy(VERSION 3.22)
 
 set(queue weir/weir.h weir/weir.hpp weir/plugins/allocator.hpp weir/plugins/cuda_mr.hpp
-          weir/plugins/dlpack.hpp weir/plugins/thrust.hpp)
+          weir/plugins/dlpack.hpp weir/plugins/thrust.hpp ${more_headers})
 set(installed "")
 cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX OUTPUT_VARIABLE prefix)
 cmake_path(ABSOLUTE_PATH destination BASE_DIRECTORY ${prefix})

@@ -7,6 +7,8 @@ cuda_wheels=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88)
 rmm_wheels=(librmm-cu13==25.10.0 rapids-logger==0.1.19)
 # With the later generation of cuda::mr, for the examples.
 rmm_next_wheels=(librmm-cu13==26.10.0 rapids-logger==0.3.0)
+# To build and test the Python package in the tree.
+python_wheels=(nanobind==3.1.0 pytest==9.2.0 "numpy>=2.2,<3")
 
 # By the name that cmake/probe reports.
 declare -A debian_packages=(
@@ -124,6 +126,11 @@ fetch_rmm() {
 fetch_rmm_next() {
   pip_unpack rmm_next --no-deps "${rmm_next_wheels[@]}" ||
     say "could not fetch the newer RMM; going on without it"
+}
+
+fetch_python_tools() {
+  pip_unpack python-tools "${python_wheels[@]}" ||
+    say "could not fetch nanobind and pytest; going on without the Python package"
 }
 
 # Sets `missing` to those of the named packages that the build would not find.

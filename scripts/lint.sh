@@ -49,7 +49,7 @@ lint_tidy() {
 lint_python() {
   local all typed failed=0 folder=$deps/python-linters
   mapfile -t all < <(sources '*.py' '*.pyi')
-  mapfile -t typed < <(sources '*.py' ':!tests/' ':!*/tests/*')
+  mapfile -t typed < <(sources '*.py' '*.pyi' ':!tests/' ':!*/tests/*')
   ((${#all[@]})) || return 0
   pip_unpack python-linters "${python_linters[@]}" ||
     die "could not fetch ruff and mypy. Install Python 3 with pip, and check the network."
@@ -75,6 +75,7 @@ run_lint() {
   git rev-parse --git-dir &>/dev/null || die "./dev lint needs git, and a clone to list the sources"
   fetch_missing GTest benchmark dlpack
   fetch_rmm
+  fetch_python_tools
   configure build -DWEIR_BUILD_TESTS=ON -DWEIR_BUILD_BENCH=ON
   local linter failed=()
   for linter in format shell python tidy; do

@@ -1,0 +1,62 @@
+# The Python package: installed into a wheel under pip, and otherwise linked into build/python.
+
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  find_package(nanobind 3.1 CONFIG QUIET HINTS ${WEIR_DEPS_DIR}/python-tools ${Python_SITELIB})
+endif()
+if(NOT nanobind_FOUND OR NOT TARGET weir_command)
+  set(needs "the weir command, nanobind, and Python 3.10 or later with its headers (Debian: python3-dev)")
+  if(SKBUILD)
+    message(FATAL_ERROR "The Python package needs ${needs}.")
+  endif()
+  message(STATUS "weir: skipping the Python package, which needs ${needs}.")
+  return()
+endif()
+
+# A domain of its own keeps weir's settings and exceptions apart from other extensions'.
+nanobind_add_module(weir_python NB_DOMAIN weir NB_SUPPRESS_WARNINGS
+                    bindings/block.cpp bindings/exchange.cpp bindings/module.cpp)
+target_link_libraries(weir_python PRIVATE weir)
+target_compile_definitions(weir_python PRIVATE WEIR_VERSION="${PROJECT_VERSION}")
+target_compile_options(weir_python PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+set(package ${PROJECT_BINARY_DIR}/python/weir)
+set_target_properties(weir_python PROPERTIES OUTPUT_NAME _core UNITY_BUILD ${WEIR_UNITY}
+                                             LIBRARY_OUTPUT_DIRECTORY ${package})
+add_dependencies(weir_python weir_command)
+# Its warnings are not ours to mend.
+target_compile_options(nanobind-static PRIVATE -w)
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+if(NOT SKBUILD)
+  # Links, so that an edit needs no build.
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB entries CONFIGURE_DEPENDS weir/*)
+  list(FILTER entries EXCLUDE REGEX __pycache__)
+  foreach(entry IN LISTS entries ITEMS ${PROJECT_BINARY_DIR}/bin ${PROJECT_BINARY_DIR}/lib)
+    cmake_path(GET entry FILENAME name)
+    file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
+  endforeach()
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src ${package}/include SYMBOLIC)
+  return()
+endif()
+
+# One file, named by its soname. Abseil's libraries need one another, which only RPATH covers.
+set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH "$ORIGIN")
+set_target_properties(weir_command PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+set_target_properties(weir_python PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+set_property(TARGET weir weir_command weir_python APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
+install(TARGETS weir LIBRARY DESTINATION weir/lib NAMELINK_SKIP)
+install(TARGETS weir_command RUNTIME DESTINATION weir/bin)
+install(TARGETS weir_python LIBRARY DESTINATION weir)
+
+install(CODE "set(programs [[$<TARGET_FILE:weir_command>]])")
+install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/install_carried.cmake)
+
+# The PyTorch backend is compiled against these on the user's machine.
+file(GLOB backend_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
+     ${PROJECT_SOURCE_DIR}/src/weir/plugins/framework.hpp
+     ${PROJECT_SOURCE_DIR}/src/weir/plugins/private_pool.hpp)
+install(CODE "set(source [[${PROJECT_SOURCE_DIR}/src]])
+              set(destination weir/include)
+              set(more_headers [[${backend_headers}]])")
+install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/install_headers.cmake)

@@ -1,0 +1,68 @@
+#include <algorithm>
+#include <new>
+
+#include <weir/plugins/interop.hpp>
+
+#include "bindings.hpp"
+
+namespace weir::python {
+namespace {
+
+using namespace nb::literals;
+
+void allocate_block(Block* self, const Resource& resource, std::size_t bytes, nb::handle stream,
+                    nb::object owner) {
+  const StreamRef on = stream_ref(stream);
+  Buffer buffer;
+  {
+    const WithoutGil unlocked;
+    buffer = Buffer{resource, bytes, on};
+  }
+  new (self) Block{std::move(buffer), std::move(owner)};
+}
+
+/// It keeps the GIL, which is what guards the lists.
+void use_on(Block& self, nb::handle stream, nb::object owner) {
+  const auto is_owner = [&](const nb::object& known) { return known.is(owner); };
+  if (std::ranges::none_of(self.stream_owners, is_owner))
+    self.stream_owners.push_back(std::move(owner));
+  self.buffer.use_on(stream_ref(stream));
+}
+
+void order_before(const Block& self, nb::handle waiter) {
+  const detail::HeldStream held{stream_ref(waiter), detail::home_device(self.buffer.attributes())};
+  const WithoutGil unlocked;
+  detail::order_after(held.get(), self.buffer.stream());
+}
+
+}  // namespace
+
+Block::Block(Buffer memory, nb::object stream_owner)
+    : buffer{std::move(memory)}, stream_owners{std::move(stream_owner)} {}
+
+Block::~Block() {
+  {
+    const WithoutGil unlocked;
+    buffer.close();
+  }
+  release_tensors();
+}
+
+nb::class_<Block> bind_block(nb::module_& module) {
+  return nb::class_<Block>(module, "Block")
+      .def("__init__", allocate_block, "resource"_a, "size"_a, "stream"_a.none(), "owner"_a.none())
+      .def("use_on", use_on, "stream"_a, "owner"_a.none())
+      .def("order_before", order_before, "waiter"_a.none())
+      .def_prop_ro(
+          "pointer",
+          [](const Block& self) { return reinterpret_cast<std::uintptr_t>(self.buffer.data()); })
+      .def_prop_ro("size", [](const Block& self) { return self.buffer.size(); })
+      .def_prop_ro("stream",
+                   [](const Block& self) {
+                     return reinterpret_cast<std::uintptr_t>(self.buffer.stream().handle());
+                   })
+      .def_prop_ro(
+          "attributes", [](const Block& self) { return self.buffer.attributes(); }, Unlocked{});
+}
+
+}  // namespace weir::python

@@ -1,0 +1,30 @@
+"""CUDA memory resources: one heap for PyTorch, CuPy, Numba and cuda.core.
+
+Importing this loads neither the driver nor a framework.
+"""
+
+from . import _core
+from ._buffer import Buffer
+from ._errors import CaptureError, DriverError, Error, InvalidArgument, NotSupported, OutOfMemory
+from ._resource import Resource, Statistics, default_resource, device_count
+from ._stream import Stream
+
+__version__ = _core.version
+__all__ = [
+    "Buffer",
+    "CaptureError",
+    "DriverError",
+    "Error",
+    "InvalidArgument",
+    "NotSupported",
+    "OutOfMemory",
+    "Resource",
+    "Statistics",
+    "Stream",
+    "default_resource",
+    "device_count",
+]
+
+# So that tracebacks and pickles have the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

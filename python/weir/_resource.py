@@ -1,0 +1,89 @@
+"""Resources and their statistics."""
+
+from dataclasses import dataclass
+
+from . import _core
+from ._errors import in_range
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """A resource leaves at 0 the figures that it does not keep."""
+
+    live_bytes: int
+    """Requested and not yet freed."""
+    peak_live_bytes: int
+    held_bytes: int
+    """Physical memory taken from the system."""
+    peak_held_bytes: int
+    limit: int | None
+    pending_bytes: int
+    """Freed, but waiting for a stream, a graph or `reclaim()`."""
+    pages_mapped: int
+    views_built: int
+    views_evicted: int
+    handovers: int
+    """Times that a stream took memory from another by waiting for it on the GPU."""
+
+
+class Resource:
+    """A thread-safe source of memory, from text such as "device,limit=8GiB" or "host".
+
+    With no name it is `device` if there is a GPU, and `host` if not.
+    """
+
+    def __init__(self, spec: str = "") -> None:
+        if not isinstance(spec, str):
+            raise TypeError(f"a Resource takes text such as 'device,limit=8GiB', not {spec!r}")
+        self._native = _core.Resource(spec)
+
+    @property
+    def name(self) -> str:
+        return self._native.name
+
+    def statistics(self) -> Statistics:
+        return Statistics(**self._native.statistics())
+
+    def reset_peaks(self) -> None:
+        self._native.reset_peaks()
+
+    def trim(self, keep: int = 0) -> None:
+        """Gives idle memory back to the system, down to `keep` held bytes."""
+        self._native.trim(in_range("keep", keep))
+
+    def reclaim(self) -> None:
+        """Waits for the whole GPU, and takes back the frees that could not be fenced.
+
+        No capture may be open, on any thread.
+        """
+        self._native.reclaim()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Resource) and self._native.is_same(other._native)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"<weir.Resource {self.name}>"
+
+
+def device_count() -> int:
+    """The number of GPUs; 0 without a usable driver."""
+    return _core.device_count()
+
+
+def ordinal(device: int | None) -> int:
+    if device is None:
+        return _core.current_device()
+    return in_range("a GPU's number", device, high=2**31 - 1)
+
+
+def default_resource(device: int | None = None) -> Resource:
+    """What every framework allocates from on a GPU, by default the current one.
+
+    `WEIR_CONF` describes it.
+    """
+    resource = Resource.__new__(Resource)
+    resource._native = _core.Resource.default(ordinal(device))
+    return resource

@@ -1,0 +1,1 @@
+"""This folder goes on the PYTHONPATH of children, so nothing in it may hide another module."""
