@@ -30,6 +30,20 @@ else()
   message(STATUS "weir: the benchmarks leave out RMM. ./dev bench fetches it.")
 endif()
 
+# PyTorch is too large to fetch for this, so it takes part where it is installed with CUDA.
+execute_process(
+  COMMAND python3 -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+  OUTPUT_VARIABLE torch_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_path(WEIR_TORCH_DIR lib/libc10_cuda.so HINTS ${torch_hint} NO_DEFAULT_PATH)
+if(WEIR_TORCH_DIR)
+  target_sources(weir_bench PRIVATE allocators/pytorch.cpp)
+  target_include_directories(weir_bench SYSTEM PRIVATE ${WEIR_TORCH_DIR}/include)
+  target_link_libraries(weir_bench PRIVATE ${WEIR_TORCH_DIR}/lib/libc10_cuda.so
+                        ${WEIR_TORCH_DIR}/lib/libc10.so)
+else()
+  message(STATUS "weir: the benchmarks leave out PyTorch. Install it, or set WEIR_TORCH_DIR.")
+endif()
+
 # It is slow to compile, so only ./dev bench builds it.
 include(${PROJECT_SOURCE_DIR}/cmake/nvcc.cmake)
 if(WEIR_NVCC AND EXISTS ${rmm}/lib64/librmm.so)

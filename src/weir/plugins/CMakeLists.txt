@@ -3,5 +3,7 @@ target_sources(weir_objects PRIVATE
   c_api.cpp
   c_boundary.cpp
   entry_points.cpp
+  framework.cpp
   interop.cpp
+  private_pool.cpp
 )

@@ -48,6 +48,7 @@ class Heap {
                         std::span<const StreamRef> others) noexcept;
 
   [[nodiscard]] const PageSource::Traits& traits() const { return state_->traits(); }
+  [[nodiscard]] bool stitches() const { return state_->stitches(); }
   [[nodiscard]] Statistics statistics() const;
   [[nodiscard]] std::size_t largest_request();
   void reset_peaks();

@@ -132,3 +132,12 @@ extern "C" [[gnu::visibility("default")]] CUresult cuGetProcAddress(
   put_optional(status, find_symbol(name, version, *address));
   return CUDA_SUCCESS;
 }
+
+// PyTorch looks this one up by its symbol.
+extern "C" [[gnu::visibility("default")]] CUresult cuDevicePrimaryCtxGetState(CUdevice device,
+                                                                              unsigned* flags,
+                                                                              int* active) {
+  void* address = nullptr;
+  cuGetProcAddress("cuDevicePrimaryCtxGetState", &address, 7000, 0, nullptr);
+  return reinterpret_cast<decltype(&cuDevicePrimaryCtxGetState)>(address)(device, flags, active);
+}

@@ -1,0 +1,36 @@
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include "entry.hpp"
+
+namespace weir::bench {
+namespace {
+
+namespace caching = c10::cuda::CUDACachingAllocator;
+
+/// PyTorch's caching allocator, with its default settings and no tensor around it.
+struct PyTorch {
+  using Block = void*;
+
+  explicit PyTorch(std::size_t /*reserve*/) {
+    caching::init(1);
+    caching::resetPeakStats(0);
+  }
+  PyTorch(const PyTorch&) = delete;
+  PyTorch& operator=(const PyTorch&) = delete;
+  ~PyTorch() { caching::emptyCache(); }
+
+  static void allocate(Block& block, std::size_t size, const Lane& lane) {
+    block = caching::raw_alloc_with_stream(size, lane.raw);
+  }
+  static void free(Block& block, std::size_t /*size*/, const Lane& /*lane*/) {
+    caching::raw_delete(block);
+  }
+  [[nodiscard]] static std::size_t peak_held() {
+    return static_cast<std::size_t>(caching::getDeviceStats(0).reserved_bytes.front().peak);
+  }
+};
+
+const bool pytorch = enter<PyTorch>(Role::peer, "PyTorch");
+
+}  // namespace
+}  // namespace weir::bench

@@ -1,0 +1,130 @@
+// Enough of the CUDA runtime, on the simulated driver, for PyTorch to make tensors, streams and
+// graphs. It is preloaded over the real one. Kernels do nothing.
+#include <cuda.h>
+#include <cudaTypedefs.h>
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
+
+namespace {
+
+thread_local int current_device = 0;
+
+template <class Function>
+Function find(const char* name, int version) {
+  static const auto get = reinterpret_cast<PFN_cuGetProcAddress_v12000>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2"));
+  void* address = nullptr;
+  get(name, &address, version, 0, nullptr);
+  return reinterpret_cast<Function>(address);
+}
+
+// The two interfaces number their errors alike.
+#define DRIVER(name, version, ...) \
+  static_cast<cudaError_t>(find<PFN_##name##_v##version>(#name, version)(__VA_ARGS__))
+#define IN_CONTEXT(name, version, ...) \
+  (cudaSetDevice(current_device),      \
+   static_cast<cudaError_t>(find<PFN_##name##_v##version>(#name, version)(__VA_ARGS__)))
+
+CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
+cudaError_t cudaDriverGetVersion(int* version) { return DRIVER(cuDriverGetVersion, 2020, version); }
+cudaError_t cudaGetDeviceCount(int* count) {
+  DRIVER(cuInit, 2000, 0);
+  return DRIVER(cuDeviceGetCount, 2000, count);
+}
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
+  return cudaSuccess;
+}
+cudaError_t cudaSetDevice(int device) {
+  CUcontext context = nullptr;
+  DRIVER(cuDevicePrimaryCtxRetain, 7000, &context, device);
+  current_device = device;
+  return DRIVER(cuCtxSetCurrent, 4000, context);
+}
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  *properties = {.warpSize = 32, .maxThreadsPerBlock = 1024, .major = 9, .multiProcessorCount = 1};
+  return DRIVER(cuDeviceTotalMem, 3020, &properties->totalGlobalMem, device);
+}
+cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
+  return DRIVER(cuDeviceCanAccessPeer, 4000, can, device, peer);
+}
+cudaError_t cudaDeviceEnablePeerAccess(int /*peer*/, unsigned /*flags*/) { return cudaSuccess; }
+cudaError_t cudaDeviceSynchronize() { return IN_CONTEXT(cuCtxSynchronize, 2000); }
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  return IN_CONTEXT(cuMemGetInfo, 3020, free, total);
+}
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/,
+                            cudaStream_t stream) {
+  return IN_CONTEXT(cuMemcpyAsync, 4000, address(to), address(from), bytes, stream);
+}
+cudaError_t __cudaLaunchKernel() { return cudaSuccess; }  // NOLINT(bugprone-reserved-identifier)
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  *least = 0;
+  *greatest = -1;
+  return cudaSuccess;
+}
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
+  return IN_CONTEXT(cuStreamCreateWithPriority, 5050, stream, flags, priority);
+}
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return DRIVER(cuStreamDestroy, 4000, stream); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return IN_CONTEXT(cuStreamSynchronize, 2000, stream);
+}
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  return IN_CONTEXT(cuStreamWaitEvent, 3020, stream, event, flags);
+}
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return IN_CONTEXT(cuEventCreate, 2000, event, flags);
+}
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return IN_CONTEXT(cuEventRecord, 2000, event, stream);
+}
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/) {
+  return cudaEventRecord(event, stream);
+}
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return DRIVER(cuEventDestroy, 4000, event); }
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return IN_CONTEXT(cuStreamIsCapturing, 10000, stream,
+                    reinterpret_cast<CUstreamCaptureStatus*>(status));
+}
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t* graph,
+                                     const cudaGraphNode_t** nodes,
+                                     const cudaGraphEdgeData** /*edges*/, size_t* count) {
+  return IN_CONTEXT(cuStreamGetCaptureInfo, 11030, stream,
+                    reinterpret_cast<CUstreamCaptureStatus*>(status),
+                    reinterpret_cast<cuuint64_t*>(id), graph, nodes, count);
+}
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  return DRIVER(cuStreamBeginCapture, 10010, stream, static_cast<CUstreamCaptureMode>(mode));
+}
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  return DRIVER(cuStreamEndCapture, 10000, stream, graph);
+}
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
+  return DRIVER(cuGraphGetNodes, 10000, graph, nodes, count);
+}
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned long long /*flags*/) {
+  return DRIVER(cuGraphInstantiateWithFlags, 11040, executable, graph, 0);
+}
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  return IN_CONTEXT(cuGraphLaunch, 10000, executable, stream);
+}
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return DRIVER(cuGraphDestroy, 10000, graph); }
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  return DRIVER(cuGraphExecDestroy, 10000, executable);
+}
+
+}  // extern "C"
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,174 @@
+import pytest
+
+from weir._paths import LIBRARY
+
+MIB = 2**20
+pytestmark = pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+
+
+def spans(*tensors):
+    return sorted((t.data_ptr(), t.data_ptr() + t.nbytes) for t in tensors)
+
+
+def test_a_graph_keeps_its_memory_until_it_goes(torch, empty):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        [(start, end)] = spans(empty(64))
+        assert empty(64).data_ptr() == start
+    torch.cuda.empty_cache()
+    held = torch.cuda.memory_reserved()
+    assert not start <= empty(64).data_ptr() < end
+    del graph
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() <= held - 62 * MIB
+
+
+def test_graphs_share_a_pool(torch, empty):
+    pool = torch.cuda.graph_pool_handle()
+    graphs = [torch.cuda.CUDAGraph() for _ in range(10)]
+    base = torch.cuda.memory_reserved()
+    for graph in graphs:
+        with torch.cuda.graph(graph, pool=pool):
+            output = empty(64)
+        del output
+    assert torch.cuda.memory_reserved() <= base + 70 * MIB
+
+
+def test_graphs_that_share_a_pool_compute_rightly(torch, kernels):
+    x = torch.zeros(2**22, device="cuda")
+    first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(first):
+        y = (x + 1) * 2 + 3
+    with torch.cuda.graph(second, pool=first.pool()):
+        z = (y - 1) * (y + 1)
+    bystanders = [torch.full_like(x, 7) for _ in range(4)]
+    for value in (1, 2):
+        x.fill_(value)
+        first.replay()
+        second.replay()
+        assert (z == (2 * value + 5) ** 2 - 1).all()
+    assert all((each == 7).all() for each in bystanders)
+
+
+def test_a_forked_stream_holds_its_block_until_the_capture_ends(torch, empty):
+    side = torch.cuda.Stream()
+    first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(first):
+        tensor = empty(32)
+        address = tensor.data_ptr()
+        side.wait_stream(torch.cuda.current_stream())
+        tensor.record_stream(side)
+        del tensor
+        kept = empty(32)
+        torch.cuda.current_stream().wait_stream(side)
+    assert kept.data_ptr() != address
+    with torch.cuda.graph(second, pool=first.pool()):
+        assert empty(32).data_ptr() == address
+
+
+def test_out_of_memory_and_empty_cache_leave_a_capture_whole(torch, empty, cap):
+    cap(64)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(128)
+        torch.cuda.empty_cache()
+        empty(8)
+        assert torch.cuda.is_current_stream_capturing()
+    graph.replay()
+
+
+def test_a_pool_with_no_user_gives_way(torch, empty, cap):
+    cap(100)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        empty(64)
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(64)
+    del graph
+    assert empty(64).is_cuda
+
+
+def test_a_checkpoint_restores_the_live_blocks(torch, empty):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        tensors = [empty(size) for size in (1, 30, 5)]
+        del tensors[1]
+    live = {tensor.data_ptr() for tensor in tensors}
+    state = torch._C._cuda_getCheckpointState(0, graph.pool())
+    del tensors
+    assert torch._C._cuda_checkPoolLiveAllocations(0, graph.pool(), set())
+    torch._C._cuda_setCheckpointPoolState(0, state, [], [])
+    assert torch._C._cuda_checkPoolLiveAllocations(0, graph.pool(), live)
+    assert not torch._C._cuda_checkPoolLiveAllocations(0, graph.pool(), set())
+    other = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(other, pool=graph.pool()):
+        assert not live & {tensor.data_ptr() for tensor in [empty(1), empty(5)]}
+    for pointer in live:
+        torch.cuda.caching_allocator_delete(pointer)
+
+
+def test_reduce_overhead_trains_and_branches(torch, kernels):
+    from torch._inductor import config, cudagraph_trees
+
+    def step(x, weight):
+        y = (x * weight).sin()
+        return (y * 2 if y.sum() > 0 else y - 1).cos().sum()
+
+    weight = torch.ones(1000, device="cuda", requires_grad=True)
+    settings = {"triton.slow_path_cudagraph_asserts": True, "compile_threads": 1}
+    with config.patch(settings):
+        compiled = torch.compile(step, mode="reduce-overhead")
+        for value in (1, 1, 1, -1, -1, -1, 1, -1):
+            torch.compiler.cudagraph_mark_step_begin()
+            x = torch.full((1000,), value / 2, device="cuda")
+            [result] = torch.autograd.grad(compiled(x, weight), weight)
+            [expected] = torch.autograd.grad(step(x, weight), weight)
+            assert torch.allclose(result, expected, atol=1e-5)
+            del result
+    assert cudagraph_trees.get_manager(0).debug_checkpointing_counter > 0
+    torch._dynamo.reset()
+
+
+def test_a_mem_pool_keeps_its_own_memory(torch, empty):
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        assert pool.use_count() == 2
+        address = empty(40).data_ptr()
+    assert pool.use_count() == 1
+    assert empty(40).data_ptr() != address
+    assert [segment["address"] for segment in pool.snapshot()] == [address]
+    torch.cuda.empty_cache()
+    held = torch.cuda.memory_reserved()
+    del pool
+    assert torch.cuda.memory_reserved() <= held - 38 * MIB
+
+
+def test_a_mem_pool_takes_a_users_allocator(torch, empty):
+    import weir
+
+    plugin = torch.cuda.CUDAPluggableAllocator(str(LIBRARY), "weir_malloc", "weir_free")
+    source = weir.default_resource(0)
+    base = source.statistics().live_bytes
+    pool = torch.cuda.MemPool(plugin.allocator())
+    with torch.cuda.use_mem_pool(pool):
+        tensors = [empty(30), empty(30)]
+    assert [segment["is_expandable"] for segment in pool.snapshot()] == [False, False]
+    assert source.statistics().live_bytes == base + 60 * MIB
+    del tensors, pool
+    assert source.statistics().live_bytes == base
+
+
+def test_a_mem_pool_can_serve_when_the_gpu_is_full(torch, empty, cap):
+    pool = torch.cuda.MemPool(use_on_oom=True)
+    with torch.cuda.use_mem_pool(pool):
+        address = empty(64).data_ptr()
+    cap(10)
+    assert empty(60).data_ptr() == address
+
+
+def test_a_mem_pool_can_keep_segments_whole(torch, empty):
+    pool = torch.cuda.MemPool(no_split=True)
+    with torch.cuda.use_mem_pool(pool):
+        tensors = [empty(0.25) for _ in range(3)]
+    assert [len(segment["blocks"]) for segment in pool.snapshot()] == [1] * len(tensors)
