@@ -11,22 +11,23 @@ namespace {
 using namespace nb::literals;
 
 void allocate_block(Block* self, const Resource& resource, std::size_t bytes, nb::handle stream,
-                    nb::object owner) {
+                    nb::object owner, std::size_t alignment) {
   const StreamRef on = stream_ref(stream);
   Buffer buffer;
   {
     const WithoutGil unlocked;
-    buffer = Buffer{resource, bytes, on};
+    buffer = Buffer{resource, bytes, on, alignment};
   }
   new (self) Block{std::move(buffer), std::move(owner)};
 }
 
-/// It keeps the GIL, which is what guards the lists.
-void use_on(Block& self, nb::handle stream, nb::object owner) {
+/// Buffer::use_on or set_stream. It keeps the GIL, which is what guards the lists.
+template <void (Buffer::*Change)(StreamRef)>
+void add_stream(Block& self, nb::handle stream, nb::object owner) {
   const auto is_owner = [&](const nb::object& known) { return known.is(owner); };
   if (std::ranges::none_of(self.stream_owners, is_owner))
     self.stream_owners.push_back(std::move(owner));
-  self.buffer.use_on(stream_ref(stream));
+  (self.buffer.*Change)(stream_ref(stream));
 }
 
 void order_before(const Block& self, nb::handle waiter) {
@@ -50,8 +51,10 @@ Block::~Block() {
 
 nb::class_<Block> bind_block(nb::module_& module) {
   return nb::class_<Block>(module, "Block")
-      .def("__init__", allocate_block, "resource"_a, "size"_a, "stream"_a.none(), "owner"_a.none())
-      .def("use_on", use_on, "stream"_a, "owner"_a.none())
+      .def("__init__", allocate_block, "resource"_a, "size"_a, "stream"_a.none(), "owner"_a.none(),
+           "alignment"_a = default_alignment)
+      .def("use_on", add_stream<&Buffer::use_on>, "stream"_a, "owner"_a.none())
+      .def("set_stream", add_stream<&Buffer::set_stream>, "stream"_a, "owner"_a.none())
       .def("order_before", order_before, "waiter"_a.none())
       .def_prop_ro(
           "pointer",

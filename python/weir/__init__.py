@@ -3,6 +3,9 @@
 Importing this loads neither the driver nor a framework.
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from . import _core
 from ._buffer import Buffer
 from ._errors import CaptureError, DriverError, Error, InvalidArgument, NotSupported, OutOfMemory
@@ -28,3 +31,11 @@ __all__ = [
 # So that tracebacks and pickles have the public names.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+if not _typing.TYPE_CHECKING:  # A checker would take any name for valid.
+
+    def __getattr__(name: str) -> object:
+        """Imports an adapter, and so its framework, only when it is named."""
+        if name in ("cuda_core", "cupy", "numba", "torch"):
+            return _importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

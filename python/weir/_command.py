@@ -1,6 +1,8 @@
 """The `weir` command. `run` and `convert` are here, and the native program has the rest."""
 
+import argparse
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,10 +10,13 @@ from typing import NoReturn
 
 from . import _core
 from ._children import inherit
+from ._errors import InvalidArgument
 from ._paths import COMMAND
 from ._site._weir_hooks import FRAMEWORKS
+from ._snapshot import convert
 
 BAD_INPUT = 2
+OTHER_FAILURE = 3
 
 _USAGE = """\
 usage: weir COMMAND [ARG...]
@@ -33,14 +38,14 @@ Runs the program as python would. PyTorch, CuPy and Numba allocate from weir, th
 Python processes that it starts. WEIR_CONF has the settings."""
 
 
-def _refuse(message: str) -> NoReturn:
+def _fail(message: str, status: int = BAD_INPUT) -> NoReturn:
     print(message, file=sys.stderr)
-    sys.exit(BAD_INPUT)
+    sys.exit(status)
 
 
 def _help_if_asked(arguments: list[str], usage: str) -> None:
     if not arguments:
-        _refuse(usage)
+        _fail(usage)
     if arguments[0] in ("-h", "--help"):
         print(usage)
         sys.exit()
@@ -50,15 +55,34 @@ def _run(arguments: list[str]) -> NoReturn:
     """A new interpreter takes this one's place, so that the program is a true __main__."""
     _help_if_asked(arguments, _RUN_USAGE)
     if sys.flags.ignore_environment or sys.flags.no_site:
-        _refuse("weir: run works through PYTHONPATH and site. Start Python without -E, -I and -S")
-    if arguments[0].startswith("-") and arguments[0][:2] not in ("-", "--", "-m", "-c"):
-        _refuse(f"weir: run has no option {arguments[0]}. Python's own go before `-m weir`")
+        _fail("weir: run works through PYTHONPATH and site. Start Python without -E, -I and -S")
+    if re.match("-[^mc]", arguments[0]) and arguments[0] != "--":
+        _fail(f"weir: run has no option {arguments[0]}. Python's own go before `-m weir`")
     for framework in FRAMEWORKS:
         inherit(framework)
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     if getattr(sys.stdout, "write_through", False):
         flags.append("-u")
     os.execv(sys.executable, [sys.executable, *flags, *arguments])
+
+
+def _convert(arguments: list[str]) -> NoReturn:
+    parser = argparse.ArgumentParser(
+        prog="weir convert",
+        description="Turns a PyTorch memory snapshot into a log for weir replay. "
+        "No code from the pickle is run.",
+    )
+    parser.add_argument("snapshot", metavar="SNAPSHOT", help="from _dump_snapshot()")
+    parser.add_argument("log", metavar="LOG", help="the CSV file to write; - is standard output")
+    parser.add_argument("--device", type=int, metavar="N", help="the GPU, if several have history")
+    options = parser.parse_args(arguments)
+    try:
+        convert(options.snapshot, options.log, options.device)
+    except InvalidArgument as error:
+        _fail(f"weir: {error}")
+    except OSError as error:
+        _fail(f"weir: cannot write {options.log}: {error.strerror}", OTHER_FAILURE)
+    sys.exit()
 
 
 def main() -> NoReturn:
@@ -70,7 +94,9 @@ def main() -> NoReturn:
         sys.exit()
     if command == "run":
         _run(arguments[1:])
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `| head` ends it quietly.
+    if command == "convert":
+        _convert(arguments[1:])
     if command not in ("replay", "info", "stress"):
-        _refuse(f"weir: there is no command {command!r}\n\n{_USAGE}")
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which exec would pass on.
+        _fail(f"weir: there is no command {command!r}\n\n{_USAGE}")
     os.execv(COMMAND, ["weir", *arguments])

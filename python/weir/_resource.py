@@ -1,9 +1,13 @@
 """Resources and their statistics."""
 
+import gc
 from dataclasses import dataclass
 
 from . import _core
-from ._errors import in_range
+from ._errors import OutOfMemory, in_range
+
+# What the frameworks' own allocators give, and a texture over an array needs.
+_TEXTURE_ALIGNMENT = 512
 
 
 @dataclass(frozen=True)
@@ -87,3 +91,14 @@ def default_resource(device: int | None = None) -> Resource:
     resource = Resource.__new__(Resource)
     resource._native = _core.Resource.default(ordinal(device))
     return resource
+
+
+def allocate(
+    resource: _core.Resource, size: int, stream: _core.Stream | int | None, owner: object
+) -> _core.Block:
+    """For a framework, whose dead arrays may be waiting in reference cycles."""
+    try:
+        return _core.Block(resource, size, stream, owner, _TEXTURE_ALIGNMENT)
+    except OutOfMemory:
+        gc.collect()
+    return _core.Block(resource, size, stream, owner, _TEXTURE_ALIGNMENT)

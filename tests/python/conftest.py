@@ -1,0 +1,61 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import driver
+import weir
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """An install() leaves settings for children, which are not meant for the next test's."""
+    before = dict(os.environ)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture
+def gpu():
+    """GPU 0, real or simulated, with its context current."""
+    if weir.device_count() == 0:
+        pytest.skip("needs a GPU or the simulated driver")
+    driver.make_current(0)
+
+
+@pytest.fixture
+def two_gpus():
+    if weir.device_count() < 2:
+        pytest.skip("needs two GPUs or the simulated driver")
+
+
+@pytest.fixture
+def real_gpu():
+    if weir.device_count() == 0 or driver.is_simulated():
+        pytest.skip("needs a real GPU")
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs Python in the test's folder, checks its exit status, and returns the result."""
+
+    def run(*arguments, status=0, path=(), stdin=None, **variables):
+        folders = [*path, Path(__file__).parent, *os.environ.get("PYTHONPATH", "").split(":")]
+        folders = ":".join(os.path.abspath(folder) for folder in folders if folder)
+        result = subprocess.run(
+            [sys.executable, *(textwrap.dedent(str(argument)) for argument in arguments)],
+            cwd=tmp_path,
+            env={**os.environ, "PYTHONPATH": folders, **variables},
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
+
+    return run
