@@ -3,7 +3,7 @@
 
 deps=$PWD/.deps
 
-cuda_wheels=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88)
+cuda_wheels=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-nvtx==13.0.85)
 rmm_wheels=(librmm-cu13==25.10.0 rapids-logger==0.1.19)
 # With the later generation of cuda::mr, for the examples.
 rmm_next_wheels=(librmm-cu13==26.10.0 rapids-logger==0.3.0)

@@ -85,6 +85,12 @@ weir_status weir_trim(const weir_resource* resource, size_t keep);
  * may be open, on any thread. */
 weir_status weir_reclaim(const weir_resource* resource);
 
+/* Debugging. */
+
+/* Names the owner of what this thread allocates until the matching pop, as weir::Scope does. */
+weir_status weir_scope_push(const char* name);
+weir_status weir_scope_pop(void);
+
 /* Plugin entry points, on each GPU's default resource. They return null for 0 bytes and on failure.
  * Hosts seldom ask why, so a failure other than out-of-memory also goes to the error handler. */
 

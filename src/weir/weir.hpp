@@ -22,5 +22,6 @@
 #include <weir/runtime/event.hpp>
 #include <weir/runtime/graph.hpp>
 #include <weir/runtime/graph_builder.hpp>
+#include <weir/runtime/scope.hpp>
 #include <weir/runtime/stream.hpp>
 #include <weir/runtime/units.hpp>

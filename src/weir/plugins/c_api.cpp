@@ -8,6 +8,7 @@
 #include <weir/resources/spec.hpp>
 #include <weir/runtime/error.hpp>
 #include <weir/runtime/report.hpp>
+#include <weir/runtime/scope_name.hpp>
 
 struct weir_resource {
   weir::Resource resource;
@@ -105,3 +106,9 @@ weir_status weir_trim(const weir_resource* resource, size_t keep) {
 weir_status weir_reclaim(const weir_resource* resource) {
   return status_of([&] { behind(resource).reclaim(); });
 }
+
+weir_status weir_scope_push(const char* name) {
+  return status_of([&] { weir::detail::push_scope(not_null(name, "name")); });
+}
+
+weir_status weir_scope_pop() { return status_of(weir::detail::pop_scope); }

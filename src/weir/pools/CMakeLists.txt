@@ -16,10 +16,12 @@ target_sources(weir_objects PRIVATE
   lanes.cpp
   ledger.cpp
   linux_memory.cpp
+  owners.cpp
   page_map.cpp
   placer.cpp
   refill.cpp
   scraps.cpp
+  shortage.cpp
   trim.cpp
   views.cpp
   virtual_pages.cpp

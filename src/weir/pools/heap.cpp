@@ -148,6 +148,7 @@ void Heap::free_to_arena(Arena& arena, Range range, StreamRef stream,
 void Heap::deallocate_after(void* pointer, StreamRef stream,
                             std::span<const StreamRef> others) noexcept {
   if (!birth_.may_clean_up()) return;
+  state_->owners.remove(pointer);
   const auto address = reinterpret_cast<Address>(pointer);
   free_slowly(address, state_->blocks.remove(address), stream, others);
 }

@@ -25,14 +25,15 @@ class Heap {
     if (bytes <= largest_size && birth_.is_this_process()) [[likely]] {
       const StreamKey key = quick_key(stream);
       if (Lane* lane = state_->lanes.guess(key)) [[likely]] {
-        if (void* pointer = take(*lane, key, request, bytes)) return pointer;
+        if (void* pointer = take(*lane, key, request, bytes)) return owned(pointer, bytes);
       }
     }
-    return allocate_slowly(bytes, stream, alignment);
+    return owned(allocate_slowly(bytes, stream, alignment), bytes);
   }
 
   void deallocate(void* pointer, StreamRef stream) noexcept {
     if (!birth_.may_clean_up()) return;
+    state_->owners.remove(pointer);
     const auto address = reinterpret_cast<Address>(pointer);
     const BlockTable::Block block = state_->blocks.remove(address);
     if (block.bytes != 0 && !block.special) [[likely]] {
@@ -87,6 +88,11 @@ class Heap {
       state = legacy_;
     }
     return state->timeline->is_requested() ? no_key : state->key;
+  }
+
+  void* owned(void* pointer, std::size_t bytes) noexcept {
+    state_->owners.add(pointer, bytes);
+    return pointer;
   }
 
   void* take(Lane& lane, StreamKey key, Request request, std::size_t bytes) {

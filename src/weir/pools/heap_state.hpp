@@ -6,6 +6,7 @@
 #include <weir/pools/arenas.hpp>
 #include <weir/pools/lanes.hpp>
 #include <weir/pools/ledger.hpp>
+#include <weir/pools/owners.hpp>
 #include <weir/pools/views.hpp>
 
 namespace weir::detail {
@@ -30,6 +31,7 @@ struct HeapState {
   /// fence while holding it.
   std::shared_mutex gate;
   Backing backing;
+  Owners owners;
   BlockTable blocks;
   PageMap pages{backing, blocks};
   Views views{backing, pages, blocks};

@@ -8,6 +8,7 @@
 
 #include <weir/pools/scraps.hpp>
 #include <weir/runtime/error.hpp>
+#include <weir/runtime/marks.hpp>
 
 namespace weir::detail {
 namespace {
@@ -33,7 +34,9 @@ std::size_t rounded_growth(const HeapState& heap, std::size_t bytes, bool frugal
 
 Range add_pages(HeapState& heap, std::size_t bytes, const ReservationPtr& plot = nullptr) {
   const std::size_t each = heap.stitches() ? page_size(heap, bytes) : bytes;
-  return heap.pages.add(plot, heap.backing.create(bytes, each));
+  const Range fresh = heap.pages.add(plot, heap.backing.create(bytes, each));
+  mark(heap.traits().name, "grew", bytes);
+  return fresh;
 }
 
 }  // namespace
@@ -156,6 +159,7 @@ Placement Placer::build_view(std::size_t most_growth) {
   const Address address = heap_.views.build(parts, request_.alignment);
   std::move(drop_fresh).Cancel();
   std::move(roll_back).Cancel();
+  mark(heap_.traits().name, "stitched", request_.size);
 
   reporting([&] {
     // Growth was rounded up, so the block may end before the tail does, or before it starts.

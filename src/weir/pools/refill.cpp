@@ -1,13 +1,13 @@
 #include <weir/pools/refill.hpp>
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <mutex>
 #include <utility>
 
 #include <weir/pools/chores.hpp>
+#include <weir/pools/shortage.hpp>
 #include <weir/pools/trim.hpp>
 #include <weir/runtime/error.hpp>
 
@@ -200,18 +200,6 @@ Placement Refill::by_growing() {
   }
 }
 
-void Refill::fail() const {
-  const Backing& backing = heap_.backing;
-  const std::size_t pending = heap_.pending_bytes();
-  const bool is_limited = backing.limit() < heap_.traits().capacity;
-  throw OutOfMemory{absl::StrCat(
-      "out of memory: `", heap_.traits().name, "` cannot serve ", format_bytes(request_.size), ". ",
-      format_bytes(heap_.ledger.live()), " is live, ", format_bytes(pending),
-      " waits for streams or graphs, and ", format_bytes(backing.held()), " is held of ",
-      is_limited ? "a limit" : "a capacity", " of ", format_bytes(backing.ceiling()),
-      refusal_.empty() ? "" : " (" + refusal_ + ")", ". Free some buffers",
-      is_limited ? ", raise the limit" : "",
-      pending != 0 ? ", destroy graphs or call reclaim()" : "", ", or ask for less")};
-}
+void Refill::fail() const { throw out_of_memory(heap_, request_.size, refusal_); }
 
 }  // namespace weir::detail

@@ -7,6 +7,7 @@
 #include <weir/pools/chores.hpp>
 #include <weir/pools/scraps.hpp>
 #include <weir/runtime/error.hpp>
+#include <weir/runtime/marks.hpp>
 
 namespace weir::detail {
 namespace {
@@ -61,6 +62,7 @@ std::size_t trim(HeapState& heap, std::size_t keep, Patience patience) {
   for (const Range& run : gone) pages.push_back(heap.pages.remove(run));
   if (!heap.stitches()) gate.unlock();  // Freeing an extent waits for the GPU.
   pages.clear();
+  if (!gone.empty()) mark(heap.traits().name, "trimmed", total_size(gone));
   heap.backing.retry_cleanup();
   return total_size(gone);
 }
@@ -68,9 +70,11 @@ std::size_t trim(HeapState& heap, std::size_t keep, Patience patience) {
 void bury(std::unique_ptr<HeapState> heap) noexcept {
   reporting([&] {
     if (heap->ledger.live() == 0) return;
+    const std::string owners = heap->owners.largest(heap->ledger.live());
     throw Error{"a `" + heap->traits().name + "` resource was destroyed with " +
-                format_bytes(heap->ledger.live()) +
-                " still allocated. Those pages are leaked, so that no pointer dangles. Free every "
+                format_bytes(heap->ledger.live()) + " still allocated" +
+                (owners.empty() ? "" : " (" + owners + ")") +
+                ". Those pages are leaked, so that no pointer dangles. Free every "
                 "block first, or use Buffers"};
   });
   reporting([&] {

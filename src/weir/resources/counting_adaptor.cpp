@@ -1,17 +1,13 @@
-#include <absl/strings/str_cat.h>
-
 #include <algorithm>
 #include <atomic>
 
+#include <weir/pools/shortage.hpp>
 #include <weir/resources/adaptors.hpp>
 #include <weir/resources/tracking_adaptor.hpp>
-#include <weir/runtime/error.hpp>
 #include <weir/runtime/report.hpp>
 
 namespace weir {
 namespace {
-
-using detail::format_bytes;
 
 class CountingAdaptor final : public detail::TrackingAdaptor {
  public:
@@ -38,24 +34,35 @@ class CountingAdaptor final : public detail::TrackingAdaptor {
   void on_request(std::size_t bytes) override {
     if (limit_ == unlimited) return;
     for (std::size_t claimed = claimed_;;) {
-      if (bytes > limit_ - claimed) {
-        throw OutOfMemory{absl::StrCat("out of memory: ", format_bytes(bytes), " more would pass ",
-                                       "the limit of ", format_bytes(limit_), " on `", name(),
-                                       "`, where ", format_bytes(claimed),
-                                       " are live. Free something, or raise the adaptor's limit")};
-      }
+      if (bytes > limit_ - claimed) refuse(bytes, claimed);
       if (claimed_.compare_exchange_weak(claimed, claimed + bytes)) return;
     }
   }
-  void on_allocated(void* /*pointer*/, std::size_t bytes, StreamRef /*stream*/) noexcept override {
+  void on_allocated(void* pointer, std::size_t bytes, StreamRef /*stream*/) noexcept override {
+    if (limit_ != unlimited) owners_.add(pointer, bytes);
     raise_peak(live_ += bytes);
   }
   void on_failed(std::size_t bytes, StreamRef /*stream*/) noexcept override { unclaim(bytes); }
-  void on_free(void* /*pointer*/, std::size_t bytes, StreamRef /*stream*/) noexcept override {
+  void on_free(void* pointer, std::size_t bytes, StreamRef /*stream*/) noexcept override {
+    owners_.remove(pointer);
     live_ -= bytes;
     unclaim(bytes);
   }
 
+  [[noreturn]] void refuse(std::size_t bytes, std::size_t claimed) const {
+    Statistics figures = detail::figures_or_none(*this);
+    figures.live_bytes = claimed;
+    figures.limit = limit_;
+    throw detail::Shortage{
+        .resource = name(),
+        .memory = attributes(),
+        .request = bytes,
+        .cause = "that would pass an adaptor's limit of " + detail::format_bytes(limit_) + " live",
+        .figures = figures,
+        .limits_live_bytes = true,
+        .owners = &owners_}
+        .error();
+  }
   void unclaim(std::size_t bytes) noexcept {
     if (limit_ != unlimited) claimed_ -= bytes;
   }
@@ -69,6 +76,7 @@ class CountingAdaptor final : public detail::TrackingAdaptor {
   std::atomic<std::size_t> claimed_{0};
   std::atomic<std::size_t> live_{0};
   std::atomic<std::size_t> peak_{0};
+  detail::Owners owners_;
 };
 
 }  // namespace

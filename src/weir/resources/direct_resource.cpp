@@ -6,6 +6,8 @@
 #include <utility>
 
 #include <weir/pools/chores.hpp>
+#include <weir/pools/linux_memory.hpp>
+#include <weir/pools/shortage.hpp>
 #include <weir/runtime/capture.hpp>
 
 namespace weir::detail {
@@ -47,12 +49,21 @@ bool DirectResource::pool_can_order(const StreamUse& use) const noexcept {
 
 void* DirectResource::allocate(std::size_t bytes, StreamRef stream, std::size_t alignment) {
   require_this_process();
-  const auto out_of_memory = [&](const std::string& cause) {
-    return OutOfMemory{absl::StrCat("out of memory: `", name(), "` cannot serve ",
-                                    format_bytes(bytes), " (", cause,
-                                    "). Free some buffers, or ask for less")};
-  };
   const std::size_t capacity = source_->traits().capacity;
+  const auto out_of_memory = [&](const std::string& cause) {
+    Statistics figures = figures_or_none(*this);
+    // A pool's maximum size shows as a capacity below that of the memory it lies in.
+    if (pool_ != nullptr &&
+        capacity < (device_ >= 0 ? Device{device_}.total_memory() : physical_memory()))
+      figures.limit = capacity;
+    return Shortage{.resource = name(),
+                    .memory = attributes(),
+                    .request = bytes,
+                    .cause = cause,
+                    .figures = figures,
+                    .owners = &owners_}
+        .error();
+  };
   if (bytes > capacity || alignment > capacity) {
     throw out_of_memory("it can hold at most " + format_bytes(capacity));
   }
@@ -84,6 +95,7 @@ void* DirectResource::allocate(std::size_t bytes, StreamRef stream, std::size_t 
     reporting([&] { free_block(block, stream, {}); });
     throw;
   }
+  owners_.add(reinterpret_cast<void*>(address), bytes);
   return reinterpret_cast<void*>(address);
 }
 
@@ -121,6 +133,7 @@ DirectResource::Block DirectResource::remove(Address address) {
 void DirectResource::deallocate_after(void* pointer, std::size_t /*bytes*/, StreamRef stream,
                                       std::span<const StreamRef> others) noexcept {
   if (!birth_.may_clean_up()) return;
+  owners_.remove(pointer);
   reporting([&] {
     const Block block = remove(reinterpret_cast<Address>(pointer));
     try {

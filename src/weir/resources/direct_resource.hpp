@@ -7,6 +7,7 @@
 
 #include <weir/pools/backlog.hpp>
 #include <weir/pools/driver_pool.hpp>
+#include <weir/pools/owners.hpp>
 #include <weir/resources/resource.hpp>
 #include <weir/runtime/stream_use.hpp>
 
@@ -62,6 +63,7 @@ class DirectResource final : public MemoryResource {
   /// Whose default streams raw handles name; -1 for the current device's.
   int device_;
   Backlog put_off_;
+  Owners owners_;
   mutable SpinLock lock_;
   absl::flat_hash_map<Address, Block> blocks_ ABSL_GUARDED_BY(lock_);
   /// Its held bytes are those of live blocks alone.

@@ -10,8 +10,10 @@ target_sources(weir_objects PRIVATE
   graph.cpp
   graph_builder.cpp
   graph_query.cpp
+  marks.cpp
   pointer_query.cpp
   process.cpp
+  scope.cpp
   spin_lock.cpp
   stream.cpp
   stream_state.cpp
