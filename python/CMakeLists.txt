@@ -15,7 +15,8 @@ endif()
 
 # A domain of its own keeps weir's settings and exceptions apart from other extensions'.
 nanobind_add_module(weir_python NB_DOMAIN weir NB_SUPPRESS_WARNINGS
-                    bindings/block.cpp bindings/exchange.cpp bindings/module.cpp)
+                    bindings/block.cpp bindings/debugging.cpp bindings/exchange.cpp
+                    bindings/module.cpp)
 target_link_libraries(weir_python PRIVATE weir)
 target_compile_definitions(weir_python PRIVATE WEIR_VERSION="${PROJECT_VERSION}")
 target_compile_options(weir_python PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -57,6 +57,7 @@ struct Block {
 void release_tensors() noexcept;
 
 nb::class_<Block> bind_block(nb::module_& module);
+void bind_debugging(nb::module_& module);
 void bind_exchange(nb::module_& module, nb::class_<Block> block);
 
 }  // namespace weir::python

@@ -129,5 +129,6 @@ NB_MODULE(_core, module) {
       "current_device", [] { return weir::Device::current().ordinal(); }, Unlocked{});
   bind_resource(module);
   bind_stream(module);
+  bind_debugging(module);
   bind_exchange(module, bind_block(module));
 }

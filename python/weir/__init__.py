@@ -8,6 +8,7 @@ import typing as _typing
 
 from . import _core
 from ._buffer import Buffer
+from ._debugging import check_memory, report_leaks, scope
 from ._errors import CaptureError, DriverError, Error, InvalidArgument, NotSupported, OutOfMemory
 from ._resource import Resource, Statistics, default_resource, device_count
 from ._stream import Stream
@@ -24,8 +25,11 @@ __all__ = [
     "Resource",
     "Statistics",
     "Stream",
+    "check_memory",
     "default_resource",
     "device_count",
+    "report_leaks",
+    "scope",
 ]
 
 # So that tracebacks and pickles have the public names.

@@ -91,6 +91,12 @@ weir_status weir_reclaim(const weir_resource* resource);
 weir_status weir_scope_push(const char* name);
 weir_status weir_scope_pop(void);
 
+/* These two cover every resource with check=true, and tell the error handler what they find.
+ * The first looks at every block now, and gives the number of findings since its last call. The
+ * second reports the live blocks, and gives their number. */
+weir_status weir_check_memory(size_t* result);
+weir_status weir_report_leaks(size_t* result);
+
 /* Plugin entry points, on each GPU's default resource. They return null for 0 bytes and on failure.
  * Hosts seldom ask why, so a failure other than out-of-memory also goes to the error handler. */
 

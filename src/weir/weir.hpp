@@ -7,6 +7,7 @@
 #include <weir/buffers/sharing.hpp>
 #include <weir/buffers/slice.hpp>
 #include <weir/resources/adaptors.hpp>
+#include <weir/resources/checking.hpp>
 #include <weir/resources/default_resource.hpp>
 #include <weir/resources/device_resource.hpp>
 #include <weir/resources/graph_resource.hpp>

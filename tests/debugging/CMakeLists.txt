@@ -1,4 +1,5 @@
-weir_add_test(debugging_test SOURCES marks_test.cpp shortage_test.cpp
+weir_add_test(debugging_test SOURCES checking_test.cpp checking_order_test.cpp marks_test.cpp
+              shortage_test.cpp
               LIBRARIES weir_test_harness weir ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
 
 if(EXISTS ${WEIR_CUDA_INCLUDE_DIR}/nvtx3/nvToolsExt.h)

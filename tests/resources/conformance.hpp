@@ -17,6 +17,12 @@ inline Resource all_adaptors(std::size_t limit) {
                       [](std::size_t /*bytes*/, std::size_t failures) { return failures < 2; }};
 }
 
+/// The heap has room for the guards, and for no second block of the largest size.
+inline Resource checked_device(std::size_t limit) {
+  if (limit == unlimited) return make_resource("device,check=true");
+  return LimitAdaptor{CheckingAdaptor{DeviceResource{Device{0}, {.limit = limit + 2_MiB}}}, limit};
+}
+
 inline std::vector<Subject> conformance_table() {
   constexpr unsigned direct = needs_driver | counts_live | reports_bad_frees | takes_limit;
   return {
@@ -31,6 +37,8 @@ inline std::vector<Subject> conformance_table() {
       by_spec("device-plain", direct | free_may_wait),
       by_spec("pinned-plain", direct | free_may_wait | host_accessible),
       {"adaptors", all_adaptors, direct},
+      {"checked", checked_device, direct},
+      by_spec("host,check=true", counts_live | reports_bad_frees | host_accessible | pageable),
   };
 }
 

@@ -4,6 +4,7 @@
 
 #include <weir/plugins/block_notes.hpp>
 #include <weir/plugins/c_boundary.hpp>
+#include <weir/resources/checking.hpp>
 #include <weir/resources/default_resource.hpp>
 #include <weir/resources/spec.hpp>
 #include <weir/runtime/error.hpp>
@@ -112,3 +113,17 @@ weir_status weir_scope_push(const char* name) {
 }
 
 weir_status weir_scope_pop() { return status_of(weir::detail::pop_scope); }
+
+weir_status weir_check_memory(size_t* result) {
+  return status_of([&] {
+    not_null(result, "result");
+    *result = weir::check_memory();
+  });
+}
+
+weir_status weir_report_leaks(size_t* result) {
+  return status_of([&] {
+    not_null(result, "result");
+    *result = weir::report_leaks();
+  });
+}

@@ -6,6 +6,7 @@
 
 #include <weir/pools/linux_memory.hpp>
 #include <weir/resources/adaptors.hpp>
+#include <weir/resources/checking.hpp>
 #include <weir/resources/device_resource.hpp>
 #include <weir/resources/host_resource.hpp>
 #include <weir/resources/pinned_resource.hpp>
@@ -171,8 +172,10 @@ Resource make_resource(std::string_view spec) {
   const Kind& kind = choose_kind(reader);
   const Recipe recipe = kind.read(reader);
   const std::optional<std::string> log = reader.text("log");
+  const bool is_checked = reader.flag("check").value_or(false);
   reader.refuse_unknown(std::string{kind.about.spec});
-  const Resource resource = recipe();
+  // Under the log, which then has the program's own sizes and times.
+  const Resource resource = is_checked ? CheckingAdaptor{recipe()} : recipe();
   if (log) return LoggingAdaptor{resource, *log};
   return resource;
 }

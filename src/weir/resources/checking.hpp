@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+
+#include <weir/resources/resource.hpp>
+
+namespace weir {
+
+/// Finds overruns, underruns, writes after free, double and wrong-size frees, and leaks. Each goes
+/// to the error handler with the scope and the call stack of its block. `check=true` makes one.
+class WEIR_API CheckingAdaptor : public Resource {
+ public:
+  /// `upstream` gets each block back with no_stream, once all work on it is over.
+  explicit CheckingAdaptor(const Resource& upstream);
+};
+
+// These two cover every CheckingAdaptor in the process, so they reach the default resources too.
+
+/// Looks at every live and every quarantined block now. It waits for the streams of those that were
+/// freed; synchronise first to cover the work on live ones. Returns how many findings there have
+/// been since the last call.
+WEIR_API std::size_t check_memory();
+
+/// Reports the blocks that are live, by where they were allocated, and returns how many they are.
+WEIR_API std::size_t report_leaks();
+
+}  // namespace weir
