@@ -157,6 +157,11 @@ TEST(Log, SkipsFailuresAndNullPointers) {
       ElementsAre("skipped 2 allocation(s) that failed in the logged job (first on line 2)"));
 }
 
+TEST(Log, DoesNotTakeAnEmptyPointerColumnForFailures) {
+  EXPECT_THAT(read(header + "1,0,allocate,,8,0\n" + rows).warnings,
+              ElementsAre(HasSubstr("skipped 1 allocation(s) with a size but a null or empty")));
+}
+
 TEST(Log, StartsAndStopsMidRun) {
   const Reading reading =
       read("00,512,0\n1,0,free,0x1,8,0\n1,0,free,0x2,8,0\n" + rows + "1,0,allocate,0x3,64,0x10\n");

@@ -1,6 +1,9 @@
+#include <fcntl.h>
 #include <gmock/gmock.h>
+#include <unistd.h>
 
-#include <fstream>
+#include <array>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <string>
@@ -10,6 +13,7 @@
 #include <weir/runtime/device.hpp>
 #include <weir/runtime/units.hpp>
 
+#include "tools/log_writer.hpp"
 #include "tools/shell.hpp"
 
 namespace weir::test {
@@ -29,33 +33,6 @@ Figures figures(const Shell& shell, const std::string& command) {
   return {json.at("resource"), json.at("events"), json.at("peak_live_bytes"),
           json.at("peak_held_bytes"), json.at("pages_mapped")};
 }
-
-/// Writes a log as it goes, so that a long one costs the test no memory.
-class LogWriter {
- public:
-  struct Block {
-    std::size_t pointer, size, stream;
-  };
-
-  explicit LogWriter(const std::string& path) : file_{path} {
-    file_ << "Thread,Time,Action,Pointer,Size,Stream\n";
-  }
-  Block allocate(std::size_t size, std::size_t stream = 0) {
-    const Block block{next_ += 256, size, stream};
-    write("allocate", block);
-    return block;
-  }
-  void free(const Block& block) { write("free", block); }
-
- private:
-  void write(const char* action, const Block& block) {
-    file_ << "1,0," << action << ",0x" << std::hex << block.pointer << ',' << std::dec << block.size
-          << ",0x" << std::hex << block.stream << '\n';
-  }
-
-  std::ofstream file_;
-  std::size_t next_ = 0;
-};
 
 // Weights, and optimiser state that the first step leaves between its temporaries. Each step keeps
 // activations on the way forward, and trades them for gradients on the way back.
@@ -140,7 +117,7 @@ TEST_P(Replay, RepeatsFromFilesAndPipesAndFreesInBetween) {
 TEST_P(Replay, ExitsWithOneWhenOutOfMemory) {
   const Outcome outcome = shell_.run(replay_ + "small --limit 64MiB --json");
   EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.err, HasSubstr("line 4: "));
+  EXPECT_THAT(outcome.err, testing::StartsWith("weir: line 4: "));
   EXPECT_EQ(outcome.out, "");
   EXPECT_LE(replay("small --limit 128MiB").held, 128_MiB);
 
@@ -182,7 +159,8 @@ TEST_P(Replay, MemoryFollowsLiveBlocksNotLength) {
         block = log.allocate(1 + random() % 1_MiB);
       }
     }
-    const Outcome outcome = shell_.run("cat log | " + replay_ + "- --repeat 2");
+    const Outcome outcome = shell_.run("cat log | " + replay_ + "- --repeat 2 --report page");
+    EXPECT_LE(shell_.read("page").size(), 200_KiB);
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     return outcome.peak_kib;
   };
@@ -268,6 +246,9 @@ TEST(Command, ExitsWithTwoOnBadInput) {
       {"replay small --limit 1,5GiB", "has a comma"},
       {"replay small --repeat 0", "--repeat"},
       {"replay small --repeat -1", "--repeat"},
+      {"replay rounded --compare", "rounded: line 7: size '2.62E+08'"},
+      {"replay small --resource host --resource host", "Add --compare"},
+      {"replay small --compare --resource host --resource hots", "hots"},
       {"replay", "LOG is required"},
       {"reply", "reply"},
       {"", "replay"},
@@ -276,8 +257,24 @@ TEST(Command, ExitsWithTwoOnBadInput) {
     const Outcome outcome = shell.run("weir " + arguments);
     EXPECT_EQ(outcome.status, 2) << arguments;
     EXPECT_THAT(outcome.err, HasSubstr(cause));
+    EXPECT_THAT(outcome.err, testing::Not(HasSubstr("leaked")));
     EXPECT_EQ(outcome.out, "");
   }
+}
+
+TEST(Command, ShowsProgressOnlyOnATerminal) {
+  const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK);
+  if (terminal < 0) GTEST_SKIP() << "needs a pseudo-terminal";
+  ASSERT_EQ(unlockpt(terminal), 0);
+  const Shell shell;
+  const std::string command = "weir replay traces/vit_batches.csv.xz --resource host";
+  EXPECT_EQ(shell.run(command + " 2>" + ptsname(terminal)).status, 0);
+  std::array<char, 4096> shown{};
+  EXPECT_GT(read(terminal, shown.data(), shown.size() - 1), 0);
+  close(terminal);
+  EXPECT_THAT(shown.data(), testing::ContainsRegex("^\rhost: line 257, [1-9]%"));
+  EXPECT_THAT(shown.data(), HasSubstr("\r\x1b[K"));
+  EXPECT_THAT(shell.run(command).err, testing::Not(HasSubstr("\r")));
 }
 
 TEST(Command, ExitsWithThreeWhenItCannotWrite) {

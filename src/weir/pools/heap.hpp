@@ -52,6 +52,7 @@ class Heap {
   [[nodiscard]] bool stitches() const { return state_->stitches(); }
   [[nodiscard]] Statistics statistics() const;
   [[nodiscard]] std::size_t largest_request();
+  [[nodiscard]] const HeapState& state() const { return *state_; }
   void reset_peaks();
   void trim(std::size_t keep);
   void reclaim();

@@ -21,8 +21,23 @@ target_link_libraries(weir_stress PUBLIC weir_private PRIVATE nlohmann_json::nlo
 set_source_files_properties(stress.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_target_properties(weir_log weir_stress PROPERTIES UNITY_BUILD ${WEIR_UNITY})
 
-add_executable(weir_command main.cpp replay.cpp)
-target_link_libraries(weir_command PRIVATE weir_objects weir_log weir_stress CLI11::CLI11
+# The report's page, style and scripts become one string in the command.
+foreach(part report.css report_format.js report_charts.js report.js report.html)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${part})
+  file(READ ${part} ${part})
+endforeach()
+string(CONFIGURE "${report.html}" page @ONLY)
+file(CONFIGURE OUTPUT report_page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
+
+add_library(weir_replay STATIC replay.cpp replay_compare.cpp replay_json.cpp replay_run.cpp
+                               report_file.cpp report_layout.cpp report_map.cpp report_recorder.cpp)
+target_include_directories(weir_replay PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(weir_replay PUBLIC weir_private weir_log PRIVATE nlohmann_json::nlohmann_json)
+set_source_files_properties(replay_json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_target_properties(weir_replay PROPERTIES UNITY_BUILD ${WEIR_UNITY})
+
+add_executable(weir_command main.cpp)
+target_link_libraries(weir_command PRIVATE weir_objects weir_replay weir_stress CLI11::CLI11
                                            nlohmann_json::nlohmann_json)
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
 target_sources(weir_command PRIVATE info.cpp)

@@ -1,5 +1,6 @@
 #include <weir/tools/file_source.hpp>
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -15,7 +16,7 @@ namespace {
 std::string cause() { return std::generic_category().message(errno); }
 
 [[noreturn]] void spool_failed() {
-  throw std::runtime_error{"cannot keep a copy of the piped log for --repeat: " + cause() +
+  throw std::runtime_error{"cannot keep a copy of the piped log to read it again: " + cause() +
                            ". Set TMPDIR to a folder with room, or name the log as a file"};
 }
 
@@ -64,6 +65,13 @@ void FileSource::rewind() {
   if (std::fseek(file_.get(), start_, SEEK_SET) != 0) {
     throw BadInput{"cannot be read again: " + cause()};
   }
+}
+
+std::optional<double> FileSource::fraction(std::size_t unused) const {
+  struct stat status {};
+  if (start_ < 0 || fstat(fileno(file_.get()), &status) != 0 || status.st_size <= start_) return {};
+  const long used = std::ftell(file_.get()) - start_ - static_cast<long>(unused);
+  return static_cast<double>(used) / static_cast<double>(status.st_size - start_);
 }
 
 }  // namespace weir::tools

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -16,8 +17,10 @@ class FileSource {
 
   /// Fills `buffer`, unless the input ends first. Returns the number of bytes.
   std::size_t read(std::span<char> buffer);
-  /// Starts again. Call it only at the end of a repeatable source.
+  /// Starts again. The source is repeatable, and has been read to its end once.
   void rewind();
+  /// The share that has been read, less `unused` bytes. Nothing if the length is not known.
+  [[nodiscard]] std::optional<double> fraction(std::size_t unused) const;
 
  private:
   struct Close {

@@ -27,6 +27,7 @@ class LineReader {
   [[nodiscard]] bool unterminated() const { return unterminated_; }
   /// Whether the input is known to have lost its end.
   [[nodiscard]] bool cut_off() const { return source_.cut_off(); }
+  [[nodiscard]] std::optional<double> fraction() const { return source_.fraction(); }
 
  private:
   enum class Encoding { bytes, utf16_little, utf16_big };

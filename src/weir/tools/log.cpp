@@ -14,10 +14,15 @@ Log::Log(const std::string& path, bool repeatable)
 Log::~Log() = default;
 
 std::uint64_t Log::line() const { return parser_->line(); }
+std::optional<double> Log::fraction() const { return parser_->fraction(); }
+std::string_view Log::time() const { return parser_->time(); }
+std::string Log::stream_name() const { return parser_->stream_name(); }
 
 void Log::rewind() {
   file_.rewind();
   parser_ = std::make_unique<LogParser>(file_);
+  live_.clear();
+  pending_.clear();
   spare_slots_.clear();
   counts_ = {};
   ended_ = false;
@@ -41,7 +46,7 @@ std::optional<Operation> Log::next() {
 
 std::optional<Operation> Log::allocate(const Record& record) {
   if (record.action == Record::Action::failure || (record.pointer == 0 && record.size != 0)) {
-    note(counts_.failures);
+    note(record.action == Record::Action::failure ? counts_.failures : counts_.null_pointers);
     return std::nullopt;
   }
   ++counts_.events;
@@ -106,6 +111,7 @@ std::vector<std::string> Log::warnings() const {
   };
   add("skipped", counts_.unknown_frees, "free(s) of blocks that are not live in the log");
   add("skipped", counts_.failures, "allocation(s) that failed in the logged job");
+  add("skipped", counts_.null_pointers, "allocation(s) with a size but a null or empty Pointer");
   add("added", counts_.missing_frees, "free(s) for pointers that were allocated again while live");
   if (counts_.left_live != 0) {
     result.push_back(

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <weir/tools/file_source.hpp>
@@ -40,10 +41,18 @@ class Log {
   ~Log();
 
   std::optional<Operation> next();
-  /// Starts again, once next() has returned nothing.
+  /// Starts again. next() must have returned nothing once, in this pass or an earlier one.
   void rewind();
 
   [[nodiscard]] std::uint64_t line() const;
+  /// How much of it has been read, from 0 to 1. Nothing for a pipe.
+  [[nodiscard]] std::optional<double> fraction() const;
+  /// Whether the rows have run out, so that an operation frees what they left live.
+  [[nodiscard]] bool ended() const { return ended_; }
+  /// The Time of the current row, which may be any text or none, and a name for its stream. Call
+  /// these only after next() has returned an operation, and before the log has ended().
+  [[nodiscard]] std::string_view time() const;
+  [[nodiscard]] std::string stream_name() const;
   /// The log's own allocations and frees in this pass, without those that were skipped.
   [[nodiscard]] std::uint64_t events() const { return counts_.events; }
   /// What this pass skipped or repaired, once next() has returned nothing.
@@ -57,7 +66,7 @@ class Log {
   struct Counts {
     std::uint64_t events = 0;
     std::uint64_t left_live = 0;
-    Tally failures, unknown_frees, missing_frees;
+    Tally failures, null_pointers, unknown_frees, missing_frees;
   };
 
   std::optional<Operation> allocate(const Record& record);

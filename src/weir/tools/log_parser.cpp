@@ -14,6 +14,7 @@ namespace weir::tools {
 namespace {
 
 constexpr std::uint64_t most_title_rows = 100;
+constexpr std::size_t longest_excerpt = 40;
 constexpr const char* expected_header =
     "A log in RMM's format starts with Thread,Time,Action,Pointer,Size,Stream";
 
@@ -38,9 +39,8 @@ std::string_view trim(std::string_view text) {
 
 // Short, and harmless on a terminal.
 std::string quoted(std::string_view text) {
-  constexpr std::size_t longest = 40;
-  return absl::StrCat("'", absl::CHexEscape(std::string{text.substr(0, longest)}),
-                      text.size() > longest ? "...'" : "'");
+  return absl::StrCat("'", absl::CHexEscape(std::string{text.substr(0, longest_excerpt)}),
+                      text.size() > longest_excerpt ? "...'" : "'");
 }
 
 std::optional<Record::Action> parse_action(std::string_view text) {
@@ -119,7 +119,10 @@ bool LogParser::read_header() {
     throw BadInput{line(), absl::StrCat("the header has no ", name, " column. ", expected_header)};
   };
   if (!find("Action") && !(find("Pointer") && find("Size"))) return false;
+  // Only ever shown, so it may be missing or there twice.
+  const auto time = std::ranges::find_if(fields_, [](auto field) { return same(field, "Time"); });
   columns_ = {.thread = find("Thread"),
+              .time = static_cast<std::size_t>(time - fields_.begin()),
               .action = require("Action"),
               .pointer = require("Pointer"),
               .size = require("Size"),
@@ -175,6 +178,18 @@ Record LogParser::parse_row() const {
     record.stream = std::hash<std::string_view>{}(fields_[*at.thread]) | std::uint64_t{1} << 63;
   }
   return record;
+}
+
+std::string_view LogParser::excerpt(std::optional<std::size_t> column) const {
+  return column && *column < fields_.size() ? fields_[*column].substr(0, longest_excerpt) : "";
+}
+
+std::string LogParser::stream_name() const {
+  const std::uint64_t stream = parse_address("stream", fields_[columns_->stream], line());
+  if (stream <= legacy_stream) return "legacy";
+  if (stream != per_thread_stream) return absl::StrCat("0x", absl::Hex{stream});
+  const std::string thread{excerpt(columns_->thread)};
+  return thread.empty() ? "per-thread" : "thread " + thread;
 }
 
 std::optional<Record> LogParser::next() {

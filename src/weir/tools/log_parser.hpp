@@ -31,6 +31,10 @@ class LogParser {
   /// Throws BadInput.
   std::optional<Record> next();
   [[nodiscard]] std::uint64_t line() const { return lines_.number(); }
+  [[nodiscard]] std::optional<double> fraction() const { return lines_.fraction(); }
+  /// These two are the log's own words for the record last returned.
+  [[nodiscard]] std::string_view time() const { return excerpt(columns_->time); }
+  [[nodiscard]] std::string stream_name() const;
   /// What was skipped or assumed. Complete once next() has returned nothing.
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -38,6 +42,7 @@ class LogParser {
   /// Positions in a row. The defaults are RMM's.
   struct Columns {
     std::optional<std::size_t> thread = 0;
+    std::size_t time = 1;  // `count` if there is none
     std::size_t action = 2;
     std::size_t pointer = 3;
     std::size_t size = 4;
@@ -50,6 +55,7 @@ class LogParser {
   bool read_header();
   [[nodiscard]] Record parse_row() const;
   [[nodiscard]] bool could_be_cut() const;
+  [[nodiscard]] std::string_view excerpt(std::optional<std::size_t> column) const;
 
   LineReader lines_;
   char separator_ = ',';

@@ -32,10 +32,13 @@ void add_replay(CLI::App& app, weir::tools::ReplayOptions& options) {
       ->type_name("")
       ->required();
   command
-      ->add_option("--resource", options.resource,
+      ->add_option("--resource", options.resources,
                    "A name and settings, such as host,limit=8GiB. Default: device if there is a "
                    "GPU, otherwise host")
-      ->type_name("SPEC");
+      ->type_name("SPEC")
+      ->expected(1)
+      ->allow_extra_args(false)
+      ->take_all();
   command
       ->add_option_function<std::string>(
           "--limit", [&](const std::string& size) { options.limit = size; },
@@ -45,6 +48,13 @@ void add_replay(CLI::App& app, weir::tools::ReplayOptions& options) {
       ->type_name("N")
       ->check(
           CLI::Range(std::uint32_t{1}, std::numeric_limits<std::uint32_t>::max()).description(""));
+  command->add_flag("--compare", options.compare,
+                    "Set every resource side by side, or those of several --resource");
+  command
+      ->add_option_function<std::string>(
+          "--report", [&](const std::string& path) { options.report = path; },
+          "Write a page of charts, also if memory runs out")
+      ->type_name("FILE.html");
   command->add_flag("--json", options.json, "Print the result as JSON");
   command->footer("Exit status: 1 for out of memory, 2 for bad input, 3 for any other failure.");
   command->callback([&] { weir::tools::replay(options); });

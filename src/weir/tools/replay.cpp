@@ -3,131 +3,146 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
-#include <chrono>
+#include <algorithm>
+#include <array>
 #include <iostream>
-#include <nlohmann/json.hpp>
-#include <vector>
 
+#include <weir/runtime/error.hpp>
 #include <weir/tools/bad_input.hpp>
-#include <weir/tools/log.hpp>
-#include <weir/tools/log_streams.hpp>
-#include <weir/weir.hpp>
+#include <weir/tools/replay_json.hpp>
+#include <weir/tools/report_file.hpp>
 
 namespace weir::tools {
 namespace {
 
-struct Result {
-  std::string resource;
-  std::uint64_t events = 0;
-  Statistics statistics;
-  std::chrono::duration<double> time{};
-  std::vector<std::string> warnings;
-};
-
-Resource resource_for(const ReplayOptions& options) {
-  if (!options.limit) return make_resource(options.resource);
-  // In a spec, "1,5GiB" would be a limit of one byte and a second setting.
-  if (options.limit->find(',') != std::string::npos) {
-    throw InvalidArgument{"--limit " + *options.limit + " has a comma. Write it like 1.5GiB"};
-  }
-  return make_resource(options.resource + ",limit=" + *options.limit);
+Results run_all(const ReplayOptions& options) {
+  Log log{options.log, options.compare || options.repeat > 1};
+  if (options.compare) return compare(log, options);
+  const Resource resource =
+      make_limited(options.resources.empty() ? "" : options.resources.front(), options);
+  Results results;
+  Run& run = results.runs.emplace_back(Run{.resource = resource.name()});
+  run_log(log, resource, options, run);
+  results.warnings = run.warnings;
+  return results;
 }
 
-std::optional<Device> device_for(const Resource& resource) {
-  const auto attributes = resource.attributes();
-  if (!attributes || !attributes->device_accessible) return std::nullopt;
-  return attributes->device >= 0 ? Device{attributes->device} : Device::current();
+std::string mebibytes(std::size_t bytes) {
+  return absl::StrFormat("%.1f MiB", static_cast<double>(bytes) / 1_MiB);
 }
 
-void run_pass(Log& log, const Resource& resource, LogStreams& streams) {
-  std::vector<void*> blocks;
-  while (const auto operation = log.next()) {
-    const StreamRef stream = streams[operation->stream];
-    if (operation->slot == blocks.size()) blocks.emplace_back();
-    void*& block = blocks[operation->slot];
-    if (operation->kind == Operation::Kind::allocate) {
-      block = resource.allocate(operation->size, stream);
-    } else {
-      resource.deallocate(block, operation->size, stream);
-    }
-  }
+/// Empty if nothing was live.
+std::string held_over_live(const Statistics& figures) {
+  if (figures.peak_live_bytes == 0) return "";
+  return absl::StrFormat("%.3f", static_cast<double>(figures.peak_held_bytes) /
+                                     static_cast<double>(figures.peak_live_bytes));
 }
 
-Result run(const ReplayOptions& options) {
-  Log log{options.log, options.repeat > 1};
-  const Resource resource = resource_for(options);
-  LogStreams streams{device_for(resource)};
-  Result result{.resource = resource.name()};
-  const auto start = std::chrono::steady_clock::now();
-  for (std::uint32_t pass = 0; pass < options.repeat; ++pass) {
-    if (pass > 0) log.rewind();
-    try {
-      run_pass(log, resource, streams);
-    } catch (const OutOfMemory& error) {
-      const std::string repeat = pass > 0 ? absl::StrCat(" of repeat ", pass + 1) : "";
-      throw OutOfMemory{absl::StrCat("line ", log.line(), repeat, ": ", error.what())};
-    } catch (const InvalidArgument& error) {
-      throw BadInput{log.line(), error.what()};
-    }
-    result.events += log.events();
-  }
-  result.time = std::chrono::steady_clock::now() - start;
-  result.statistics = resource.statistics();
-  result.warnings = log.warnings();
-  if (streams.shared()) {
-    result.warnings.push_back(absl::StrCat("the log has over ", LogStreams::most,
-                                           " streams, so some of them shared a real one"));
-  }
-  return result;
-}
-
-void print_json(const Result& result) {
-  const nlohmann::ordered_json json{{"resource", result.resource},
-                                    {"events", result.events},
-                                    {"peak_live_bytes", result.statistics.peak_live_bytes},
-                                    {"peak_held_bytes", result.statistics.peak_held_bytes},
-                                    {"pages_mapped", result.statistics.pages_mapped},
-                                    {"seconds", result.time.count()},
-                                    {"warnings", result.warnings}};
-  std::cout << json.dump(2) << '\n';
-}
-
-void print_text(const Result& result) {
-  const auto row = [](const char* name, const auto& value) {
-    std::cout << absl::StrFormat("%-14s", name) << value << '\n';
+void print_run(const Run& run) {
+  const auto row = [](const char* name, const absl::AlphaNum& value) {
+    if (value.size() != 0) std::cout << absl::StrFormat("%-14s%s\n", name, value.Piece());
   };
-  const auto size = [](double bytes) {
-    return absl::StrFormat("%.1f MiB (%.0f bytes)", bytes / 1_MiB, bytes);
+  const auto size = [](std::size_t bytes) {
+    return absl::StrCat(mebibytes(bytes), " (", bytes, " bytes)");
   };
-  const auto live = static_cast<double>(result.statistics.peak_live_bytes);
-  const auto held = static_cast<double>(result.statistics.peak_held_bytes);
-  row("resource", result.resource);
-  row("events", result.events);
-  row("peak live", size(live));
-  row("peak held", size(held));
-  if (live > 0) row("held / live", absl::StrFormat("%.3f", held / live));
-  row("pages mapped", result.statistics.pages_mapped);
-  row("time", absl::StrFormat("%.3f s", result.time.count()));
+  row("resource", run.resource);
+  row("events", run.events);
+  row("peak live", size(run.statistics->peak_live_bytes));
+  row("peak held", size(run.statistics->peak_held_bytes));
+  row("held / live", held_over_live(*run.statistics));
+  row("pages mapped", run.statistics->pages_mapped);
+  row("time", absl::StrFormat("%.3f s", run.seconds));
+}
+
+void print_comparison(const std::vector<Run>& runs) {
+  int width = 8;
+  for (const Run& run : runs) width = std::max(width, static_cast<int>(run.resource.size()));
+  const auto row = [&](const std::string& name, const std::array<std::string, 5>& cells) {
+    std::cout << absl::StrFormat("%-*s %12s %12s %12s %13s %10s\n", width, name, cells[0], cells[1],
+                                 cells[2], cells[3], cells[4]);
+  };
+  row("resource", {"peak live", "peak held", "held / live", "pages mapped", "time"});
+  for (const Run& run : runs) {
+    if (run.status != Run::Status::ok) {
+      std::cout << absl::StrFormat("%-*s  %s\n", width, run.resource, run.status_name());
+      continue;
+    }
+    const Statistics& figures = *run.statistics;
+    const std::size_t pages = figures.pages_mapped;  // only a heap counts them
+    row(run.resource, {mebibytes(figures.peak_live_bytes), mebibytes(figures.peak_held_bytes),
+                       held_over_live(figures), pages == 0 ? "-" : absl::StrCat(pages),
+                       absl::StrFormat("%.3f s", run.seconds)});
+  }
+  // Without a driver, nine of them give the same reason.
+  for (auto run = runs.begin(); run != runs.end(); ++run) {
+    if (run->message.empty() || std::ranges::find(runs, run->message, &Run::message) != run) {
+      continue;
+    }
+    std::cout << '\n' << run->resource;
+    for (auto other = run + 1; other != runs.end(); ++other) {
+      if (other->message == run->message) std::cout << "; " << other->resource;
+    }
+    std::cout << ":\n  " << run->message << '\n';
+  }
+}
+
+void print(const Results& results, const ReplayOptions& options) {
+  for (const std::string& warning : results.warnings) {
+    std::cerr << "weir: warning: " << warning << '\n';
+  }
+  if (!options.compare && results.runs.front().status != Run::Status::ok) return;
+  if (options.json) {
+    std::cout << result_json(results, options) << '\n';
+  } else if (options.compare) {
+    print_comparison(results.runs);
+  } else {
+    print_run(results.runs.front());
+  }
+}
+
+/// The exception decides the exit status.
+void throw_unless_done(const std::vector<Run>& runs) {
+  const auto first = [&](Run::Status status) {
+    const auto found = std::ranges::find(runs, status, &Run::status);
+    return found != runs.end() ? &*found : nullptr;
+  };
+  if (const Run* run = first(Run::Status::failed)) throw Error{run->resource + ": " + run->message};
+  if (first(Run::Status::ok) != nullptr) return;
+  if (const Run* run = first(Run::Status::out_of_memory)) {
+    throw OutOfMemory{runs.size() == 1 ? run->message : "no resource had room for the log"};
+  }
+  throw NotSupported{"this machine supports none of these resources. See `weir info`"};
 }
 
 }  // namespace
 
 void replay(const ReplayOptions& options) {
+  if (options.resources.size() > 1 && !options.compare) {
+    throw InvalidArgument{"--resource is given more than once. Add --compare to run them all"};
+  }
+  std::optional<ReportFile> report;
+  if (options.report) report.emplace(*options.report, options.log);
+
   const std::string name = options.log == "-" ? "standard input" : options.log;
-  Result result;
+  Results results;
   try {
-    result = run(options);
+    results = run_all(options);
   } catch (const BadInput& error) {
     throw BadInput{name + ": " + error.what()};
   }
-  for (const std::string& warning : result.warnings) {
-    std::cerr << "weir: warning: " << warning << '\n';
+  print(results, options);
+  if (report) {
+    try {
+      report->write(report_page(results, name));
+    } catch (const Error& error) {
+      // Why the replay stopped has not been said yet, and must not be lost with the report.
+      const std::string& stop = results.runs.front().message;
+      if (options.compare || stop.empty()) throw;
+      throw Error{absl::StrCat(stop, "\nweir: ", error.what())};
+    }
+    std::cerr << "weir: wrote the report to " << *options.report << '\n';
   }
-  if (options.json) {
-    print_json(result);
-  } else {
-    print_text(result);
-  }
+  throw_unless_done(results.runs);
 }
 
 }  // namespace weir::tools

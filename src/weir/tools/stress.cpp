@@ -1,7 +1,6 @@
 #include <weir/tools/stress.hpp>
 
 #include <absl/strings/str_format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -14,6 +13,7 @@
 #include <weir/resources/settings.hpp>
 #include <weir/resources/spec.hpp>
 #include <weir/runtime/error.hpp>
+#include <weir/tools/progress_line.hpp>
 #include <weir/tools/stress_run.hpp>
 
 namespace weir::tools {
@@ -93,23 +93,21 @@ bool stress(const StressOptions& options) {
                         .is_heap = is_heap(resource)};
 
   StressTally tally;
-  const bool shows_progress = isatty(STDERR_FILENO) != 0;
+  ProgressLine progress;
   std::optional<Clock::time_point> start;
   const auto elapsed = [&] {
     if (!start) start = Clock::now();  // once the threads run, since a context is slow to make
     return std::chrono::duration<double>{Clock::now() - *start}.count();
   };
-  double next_progress = 0;
   run_stress(resource, plan, tally, [&] {
     const double now = elapsed();
-    if (shows_progress && now >= next_progress) {
-      next_progress = now + 0.25;
-      std::cerr << absl::StrFormat("\rseed %d: %.0f of %g s, %d operations\x1b[K", plan.seed, now,
-                                   options.seconds, tally.operations.load());
+    if (progress.is_due()) {
+      progress.show(absl::StrFormat("seed %d: %.0f of %g s, %d operations", plan.seed, now,
+                                    options.seconds, tally.operations.load()));
     }
     return now < options.seconds;
   });
-  if (shows_progress) std::cerr << "\r\x1b[K";
+  progress.clear();
 
   Json result = result_of(resource, plan, tally, elapsed());
   if (options.json) {

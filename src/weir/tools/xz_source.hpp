@@ -3,6 +3,7 @@
 #include <lzma.h>
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,7 @@ class XzSource {
   std::size_t read(std::span<char> buffer);
   /// Whether the compressed data stopped early.
   [[nodiscard]] bool cut_off() const { return cut_off_; }
+  [[nodiscard]] std::optional<double> fraction() const { return file_.fraction(stream_.avail_in); }
 
  private:
   void refill();
