@@ -188,10 +188,11 @@ void misuse_the_default_and_exit() {
   const Stream stream{Device{0}};
   culprit(memory, 100, stream);
   char* block = culprit(memory, 200, stream);
-  Stall stall{stream};
-  weir::fill(Buffer::borrow(block + 200, 1).slice(0, 1), std::uint8_t{0}, stream);
-  memory.deallocate(block, stream);
-  stall.release();
+  {
+    const Stall stall{stream};
+    weir::fill(Buffer::borrow(block + 200, 1).slice(0, 1), std::uint8_t{0}, stream);
+    memory.deallocate(block, stream);
+  }
   std::exit(0);
 }
 
