@@ -24,9 +24,12 @@ void allocate_block(Block* self, const Resource& resource, std::size_t bytes, nb
 /// Buffer::use_on or set_stream. It keeps the GIL, which is what guards the lists.
 template <void (Buffer::*Change)(StreamRef)>
 void add_stream(Block& self, nb::handle stream, nb::object owner) {
-  const auto is_owner = [&](const nb::object& known) { return known.is(owner); };
-  if (std::ranges::none_of(self.stream_owners, is_owner))
-    self.stream_owners.push_back(std::move(owner));
+  // PyTorch makes a new object for a stream each time. Comparing runs Python, hence the copy.
+  const auto is_owner = [&](const nb::object& known) {
+    return known.type().is(owner.type()) && known.equal(owner);
+  };
+  const std::vector<nb::object> owners = self.stream_owners;
+  if (std::ranges::none_of(owners, is_owner)) self.stream_owners.push_back(std::move(owner));
   (self.buffer.*Change)(stream_ref(stream));
 }
 

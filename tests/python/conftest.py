@@ -39,17 +39,25 @@ def real_gpu():
         pytest.skip("needs a real GPU")
 
 
+def search_path(variable, *first):
+    """Absolute, for a child in another folder."""
+    folders = [*first, *os.environ.get(variable, "").split(":")]
+    return ":".join(os.path.abspath(folder) for folder in folders if folder)
+
+
 @pytest.fixture
 def python(tmp_path):
     """Runs Python in the test's folder, checks its exit status, and returns the result."""
 
     def run(*arguments, status=0, path=(), stdin=None, **variables):
-        folders = [*path, Path(__file__).parent, *os.environ.get("PYTHONPATH", "").split(":")]
-        folders = ":".join(os.path.abspath(folder) for folder in folders if folder)
+        search = {
+            "PYTHONPATH": search_path("PYTHONPATH", *path, Path(__file__).parent),
+            "LD_LIBRARY_PATH": search_path("LD_LIBRARY_PATH"),
+        }
         result = subprocess.run(
             [sys.executable, *(textwrap.dedent(str(argument)) for argument in arguments)],
             cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": folders, **variables},
+            env={**os.environ, **search, **variables},
             input=stdin,
             capture_output=True,
             text=True,

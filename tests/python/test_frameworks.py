@@ -129,7 +129,10 @@ def test_numba_copies_through_weir_s_memory(cuda):
     assert live() == before
 
 
-def test_numba_runs_a_kernel(cuda):
+def test_numba_runs_a_kernel(cuda, monkeypatch):
+    # The compiler of numba-cuda 0.30 needs it, and NumPy 2.5 has dropped it.
+    monkeypatch.setattr(np, "row_stack", lambda arrays: np.vstack(arrays), raising=False)
+
     @cuda.jit
     def double(values):
         values[cuda.grid(1)] *= 2

@@ -52,6 +52,19 @@ def test_a_stream_object_lives_until_after_the_free(memory):
     assert not any(stream() for stream in alive)
 
 
+def test_a_stream_that_is_named_again_and_again_is_held_once(memory):
+    class Wrapper(SimpleNamespace):
+        pass
+
+    stream = driver.RawStream()
+    wrappers = [Wrapper(cuda_stream=driver.handle(stream)) for _ in range(3)]
+    alive = [weakref.ref(wrapper) for wrapper in wrappers]
+    with weir.Buffer(memory, SIZE) as buffer:
+        while wrappers:
+            buffer.use_on(wrappers.pop())
+        assert sum(wrapper() is not None for wrapper in alive) == 1
+
+
 def test_a_weir_stream_is_held_even_when_dlpack_passes_its_handle(memory):
     buffer, stream = weir.Buffer(memory, SIZE), weir.Stream()
     alive = weakref.ref(stream._native)
