@@ -11,7 +11,9 @@
 namespace weir::test {
 namespace {
 
-std::string refusal(const Resource& memory, std::size_t bytes = 1024_GiB,
+constexpr std::size_t terabyte = 1024_GiB;
+
+std::string refusal(const Resource& memory, std::size_t bytes = terabyte,
                     StreamRef stream = no_stream) {
   try {
     Buffer{memory, bytes, stream}.close();

@@ -6,10 +6,11 @@ weir_add_test(conformance_test
   ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
 
 # A sanitizer is slow on large blocks, so the other resources get only the scenarios with threads.
+# The checking mode writes and reads every block, so it has only its own tests then.
 if(WEIR_SANITIZE)
   set_property(TEST conformance_test.0 conformance_test.1 conformance_test.2 conformance_test.3
     APPEND PROPERTY ENVIRONMENT
-    "GTEST_FILTER=*/device.*:*/host.*:*Thread*:*FreesOnOtherStreams*:Heap.*:Process.*")
+    "GTEST_FILTER=*/device.*:*/host.*:*Thread*:*FreesOnOtherStreams*:Heap.*:Process.*-Conformance/*check*")
 endif()
 
 add_test(NAME Conformance.HostWithNoDriver

@@ -1,7 +1,7 @@
 #include <weir/resources/painter.hpp>
 
 #include <cstring>
-#include <vector>
+#include <memory>
 
 namespace weir::detail {
 namespace {
@@ -61,16 +61,16 @@ Damage Painter::find_damage(const CheckedBlock& block, std::span<const Range> pa
       add_damage(damage, part, static_cast<const Paint*>(pointer_to(part)), paint);
       continue;
     }
-    std::vector<Paint> copy(part.size());
+    auto copy = std::make_unique_for_overwrite<Paint[]>(part.size());
     const ContextScope scope{*block.home};
     const Stream stream = stream_in(*block.home);
-    driver().memcpy_async(reinterpret_cast<CUdeviceptr>(copy.data()), part.start, part.size(),
+    driver().memcpy_async(reinterpret_cast<CUdeviceptr>(copy.get()), part.start, part.size(),
                           stream.handle());
     // Only a copy from device memory is sure to be over already. If this fails, it may yet land.
     const CUresult result = driver().stream_synchronize.unchecked(stream.handle());
-    if (result != CUDA_SUCCESS) abandon(new std::vector<Paint>{std::move(copy)});
+    if (result != CUDA_SUCCESS) abandon(copy.release());
     driver().stream_synchronize.check(result);
-    add_damage(damage, part, copy.data(), paint);
+    add_damage(damage, part, copy.get(), paint);
   }
   return damage;
 }
