@@ -37,8 +37,9 @@ inline std::vector<Subject> conformance_table() {
       by_spec("device-plain", direct | free_may_wait),
       by_spec("pinned-plain", direct | free_may_wait | host_accessible),
       {"adaptors", all_adaptors, direct},
-      {"checked", checked_device, direct},
-      by_spec("host,check=true", counts_live | reports_bad_frees | host_accessible | pageable),
+      {"checked", checked_device, direct | reports_leaks},
+      by_spec("host,check=true",
+              counts_live | reports_bad_frees | reports_leaks | host_accessible | pageable),
   };
 }
 

@@ -28,6 +28,8 @@ enum Trait : unsigned {
   free_may_wait = 1U << 8,
   /// A thread must wait for its default stream before it exits.
   driver_pool = 1U << 9,
+  /// It reports what is still live at exit.
+  reports_leaks = 1U << 10,
 
   /// What every heap has.
   heap_traits = is_heap | takes_limit | counts_live | reports_bad_frees,

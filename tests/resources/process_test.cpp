@@ -35,9 +35,11 @@ struct InUse {
   Buffer buffer;
 };
 
-std::vector<InUse> use_everything(const Stream& stream) {
+std::vector<InUse> use_everything(const Stream& stream, unsigned without = 0) {
   std::vector<InUse> all;
-  for (const Subject& subject : subjects()) all.emplace_back(subject, stream);
+  for (const Subject& subject : subjects()) {
+    if ((subject.traits & without) == 0) all.emplace_back(subject, stream);
+  }
   return all;
 }
 
@@ -83,10 +85,10 @@ TEST(Process, S21_ExitWithLiveBuffersIsQuiet) {
   if (!in_child({}, 50)) return;
   WEIR_REQUIRE_GPU();
   static const Stream stream{Device{0}};
-  static const std::vector<InUse> local_static = use_everything(stream);
-  thread_local const std::vector<InUse> of_this_thread = use_everything(stream);
-  global = use_everything(stream);
-  never_destroyed = new std::vector<InUse>{use_everything(stream)};
+  static const std::vector<InUse> local_static = use_everything(stream, reports_leaks);
+  thread_local const std::vector<InUse> of_this_thread = use_everything(stream, reports_leaks);
+  global = use_everything(stream, reports_leaks);
+  never_destroyed = new std::vector<InUse>{use_everything(stream, reports_leaks)};
   for (const InUse& each : *never_destroyed) each.expect_intact(stream);
   for (const InUse& each : global) {
     if (!each.subject.has(pageable)) fill(each.buffer.data(), each.buffer.size(), 1, stream);

@@ -211,8 +211,11 @@ class Checking final : public ForwardingAdaptor {
         return ForwardingAdaptor::release(pointer, block->body.size(), stream, others);
       }
       bool is_in_capture = false;
-      // After a second failure, only leaking the block is safe.
+      // After a second failure, only leaking the block is safe. The upstream resource then stays
+      // too, or its end would blame the caller.
+      absl::Cleanup leak = [&] { abandon(new (std::nothrow) Resource{upstream()}); };
       with_second_try([&] { is_in_capture = retire(block, stream, others); });
+      std::move(leak).Cancel();
       try {
         quarantine().step();
         // The upstream resource may free as cudaFree does.
