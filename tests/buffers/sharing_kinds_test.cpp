@@ -34,7 +34,8 @@ TEST_P(SharingKinds, AThousandRoundsLeaveNothingBehind) {
         if (round % 100 == 0) {
           ASSERT_TRUE(holds(buffer, round + 1)) << "in round " << round;
         }
-        if (round == 0) first = std::move(buffer);
+        // A pinned pool would then stay for good.
+        if (round == 0 && GetParam() != "pinned_pool") first = std::move(buffer);
         line.signal();
       }
       first.close();
@@ -189,6 +190,32 @@ TEST_P(SharingKinds, AnImporterOutlivesAKilledExporter) {
   for (const char* spec : {"device", "host-numa", "device-pool"}) {
     EXPECT_TRUE(holds(filled(make_resource(spec), size, stream, 2), 2)) << spec;
   }
+}
+
+TEST_P(SharingKinds, TheAddressesOfOverlappingImportsCanBeMappedAgain) {
+  const Partner importer{[](const Line& line) {
+    const Stream stream{Device{0}};
+    Buffer first = import_buffer(line.receive(), stream);
+    Buffer second = import_buffer(line.receive(), stream);
+    ASSERT_TRUE(holds(first, 1));
+    first.close();
+    ASSERT_TRUE(holds(second, 2));
+    second.close();
+    line.signal();
+    line.await();
+    EXPECT_TRUE(holds(filled(DeviceResource{Device{0}}, 256_MiB, stream, 3), 3));
+    line.signal();
+  }};
+  const Resource memory = make();
+  const Stream stream{Device{0}};
+  Buffer first = filled(memory, size, stream, 1);
+  Buffer second = filled(memory, 70_MiB, stream, 2);
+  const std::array shared{Export{first}, Export{second}};
+  for (const Export& each : shared) importer.send(each.descriptor());
+  importer.await();
+  ASSERT_TRUE(eventually([&] { return shared[0].importers() + shared[1].importers() == 0; }));
+  importer.signal();
+  importer.await();
 }
 
 TEST_P(SharingKinds, AKilledImporterGivesTheBlockBack) {

@@ -108,7 +108,7 @@ class ImportedPools {
     return *pools;
   }
 
-  Address open(const Key& key, const Parcel& parcel, Device user) {
+  Address open(const Key& key, const Parcel& parcel, Device user, MemoryKind kind) {
     std::unique_lock lock{mutex_};
     Pool& pool = pools_[key];
     const absl::Cleanup tidy = [&] { drop_unused(key, parcel.message.value, lock); };
@@ -118,12 +118,20 @@ class ImportedPools {
     CUmemAccess_flags flags{};
     CUmemAccessDesc access = describe(Peer{user});
     driver().pool_get_access(&flags, pool.handle, &access.location);
-    if (flags != access.flags) driver().pool_set_access(pool.handle, &access, 1U);
     if (block.users == 0) {
+      // Driver 580 never unmaps a pinned block that is imported while a GPU has access to its
+      // pool. If the pool went, later mappings at those addresses would fail.
+      pool.must_stay |=
+          kind == MemoryKind::pinned && (flags == access.flags || pool.blocks.size() > 1);
       CUmemPoolPtrExportData data{};
       std::memcpy(&data, parcel.message.bytes.data(), sizeof data);
       driver().pool_import_pointer(&block.address, pool.handle, &data);
     }
+    absl::Cleanup roll_back = [&] {
+      if (block.users == 0) driver().mem_free.unchecked(block.address);
+    };
+    if (flags != access.flags) driver().pool_set_access(pool.handle, &access, 1U);
+    std::move(roll_back).Cancel();
     ++block.users;
     return block.address;
   }
@@ -145,6 +153,7 @@ class ImportedPools {
   };
   struct Pool {
     CUmemoryPool handle = nullptr;
+    bool must_stay = false;
     std::map<std::uint64_t, Block> blocks;
   };
 
@@ -156,7 +165,7 @@ class ImportedPools {
       Pool& pool = pools_.at(key);
       if (pool.blocks[identity].users == 0) pool.blocks.erase(identity);
       if (!pool.blocks.empty()) return;
-      CUmemoryPool handle = pool.handle;
+      CUmemoryPool handle = pool.must_stay ? nullptr : pool.handle;
       pools_.erase(key);
       if (handle != nullptr) driver().pool_destroy(handle);
     });
@@ -170,7 +179,7 @@ std::shared_ptr<void> map_pool_block(const Descriptor& descriptor, Device user,
                                      const Parcel& parcel) {
   require_parcel(parcel.message.type == Message::Type::pool && parcel.files.size() == 1);
   const ImportedPools::Key key{descriptor.exporter, descriptor.pool};
-  const Address start = ImportedPools::get().open(key, parcel, user);
+  const Address start = ImportedPools::get().open(key, parcel, user, descriptor.kind);
   return {reinterpret_cast<void*>(start + descriptor.offset),
           [key, user, identity = parcel.message.value](void* /*block*/) {
             reporting([&] {
