@@ -35,8 +35,9 @@ Figures figures(const Shell& shell, const std::string& command) {
 }
 
 // Weights, and optimiser state that the first step leaves between its temporaries. Each step keeps
-// activations on the way forward, and trades them for gradients on the way back.
-void write_training(const std::string& path, int steps) {
+// activations on the way forward, and trades them for gradients on the way back. If it `carries`,
+// the gradients stay through the next way forward, and an output until its successor exists.
+void write_training(const std::string& path, int steps, bool carries = false) {
   constexpr int layers = 24;
   std::mt19937_64 random{7};
   const auto sizes = [&](std::size_t most) {
@@ -47,13 +48,16 @@ void write_training(const std::string& path, int steps) {
   const auto weights = sizes(48_MiB), activations = sizes(200_MiB), scratch = sizes(300_MiB);
   LogWriter log{path};
   for (const std::size_t size : weights) log.allocate(size);
+  std::vector<LogWriter::Block> gradients;
   for (int step = 0; step < steps; ++step) {
-    std::vector<LogWriter::Block> kept, gradients;
+    std::vector<LogWriter::Block> kept;
     for (int i = 0; i < layers; ++i) {
       const auto temporary = log.allocate(scratch[i]);
       kept.push_back(log.allocate(activations[i]));
       log.free(temporary);
     }
+    const auto output = log.allocate(100_MiB);
+    for (const auto& block : std::exchange(gradients, {output})) log.free(block);
     for (int i = layers - 1; i >= 0; --i) {
       const auto temporary = log.allocate(scratch[i] + activations[i]);
       gradients.push_back(log.allocate(weights[i]));
@@ -61,7 +65,8 @@ void write_training(const std::string& path, int steps) {
       log.free(kept[i]);
       log.free(temporary);
     }
-    for (const auto& gradient : gradients) log.free(gradient);
+    if (carries) continue;
+    for (const auto& block : std::exchange(gradients, {})) log.free(block);
   }
 }
 
@@ -141,6 +146,14 @@ TEST_P(Replay, ATrainingStepStopsMappingByTheFifthTime) {
   const Figures four = replay("four"), twelve = replay("twelve");
   EXPECT_GT(twelve.events, 2 * four.events);
   EXPECT_EQ(twelve.pages, four.pages);
+}
+
+TEST_P(Replay, AStepThatCarriesBlocksOverStopsMappingToo) {
+  write_training(shell_.path("five"), 5, true);
+  write_training(shell_.path("twenty"), 20, true);
+  const Figures five = replay("five"), twenty = replay("twenty");
+  EXPECT_EQ(twenty.pages, five.pages);
+  EXPECT_LE(static_cast<double>(twenty.held), 1.03 * static_cast<double>(twenty.live));
 }
 
 TEST_P(Replay, MemoryFollowsLiveBlocksNotLength) {

@@ -10,6 +10,7 @@ target_sources(weir_objects PRIVATE
   driver_pool.cpp
   extents.cpp
   free_set.cpp
+  habits.cpp
   heap.cpp
   host_pages.cpp
   lane.cpp

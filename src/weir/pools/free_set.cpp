@@ -270,6 +270,22 @@ std::size_t FreeSet::size_before(Address end) const noexcept {
   return nodes_[ending_at(end)].size();
 }
 
+Address FreeSet::end_around(Range part, Address guess) const noexcept {
+  const auto contains = [&](Index index) {
+    return nodes_[index].start <= part.start && part.end <= nodes_[index].end;
+  };
+  if (contains(ending_at(guess))) return guess;
+  if (const Index index = starting_at(part.start)) return contains(index) ? nodes_[index].end : 0;
+  int looks = 1024;
+  for (unsigned bin = next_bin(bin_of(part.size())); bin != no_bin; bin = next_bin(bin + 1)) {
+    for (Index index = bins_[bin]; index != 0; index = nodes_[index].next) {
+      if (contains(index)) return nodes_[index].end;
+      if (--looks == 0) return 0;
+    }
+  }
+  return 0;
+}
+
 Ranges FreeSet::list(std::size_t least_size) const {
   Ranges found;
   for (unsigned bin = next_bin(bin_of(least_size)); bin != no_bin; bin = next_bin(bin + 1)) {

@@ -44,6 +44,9 @@ class FreeSet {
 
   /// The size of the free range that ends at `end`, or 0.
   [[nodiscard]] std::size_t size_before(Address end) const noexcept;
+  /// The end of the free range that contains `part`, or 0. Unless `guess` is right it looks at a
+  /// bounded number of ranges, and can miss.
+  [[nodiscard]] Address end_around(Range part, Address guess) const noexcept;
   /// In order of address.
   [[nodiscard]] Ranges list(std::size_t least_size = unit) const;
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }

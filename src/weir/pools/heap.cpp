@@ -87,6 +87,13 @@ void* Heap::allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t ali
   return reinterpret_cast<void*>(placed.address);
 }
 
+void Heap::remember(Lane& lane, Placement placed, std::size_t size) noexcept try {
+  const Address start = placed.address;
+  lane.remember({.address = start, .in_view = placed.in_view},
+                placed.in_view ? state_->views.parts(start, size) : Ranges{{start, start + size}});
+} catch (const std::bad_alloc&) {  // A habit is only a hint.
+}
+
 void Heap::settle_accounts(Lane& lane) noexcept {
   state_->ledger.cover(lane);
   // Every block is added under some lane's lock.
@@ -185,12 +192,15 @@ void Heap::free_block(Address address, BlockTable::Block block, StreamRef stream
 
   const StreamUse use{unless_reset(stream), device_};
   Lanes::Pinned lane;
-  if (batch.fences.empty() && use.is_reachable() && !use.is_capturing()) {
+  if (use.is_reachable() && !use.is_capturing()) {
     try {
       lane = state_->lanes.pin(use);
+      const Locked locked{lane->lock};
+      if (lane->habits) lane->habits->freed(address);
     } catch (const NotSupported&) {  // The stream cannot reuse it, but can still order the free.
     }
   }
+  if (!batch.fences.empty()) lane.reset();
   if (!lane || block.special) use.add_fences(batch.fences);
   if (block.special) state_->views.release(address, batch.fences);
   if (!lane) return state_->commons.add(std::move(batch));

@@ -120,6 +120,9 @@ class Heap {
       if (!placed.in_view) lane.give({placed.address, placed.address + round_up(bytes, unit)});
       throw;
     }
+    if (lane.habits) [[unlikely]] {
+      remember(lane, placed, round_up(bytes, unit));
+    }
     lane.thread = thread_serial();
     return lane.add_credit(-static_cast<std::int64_t>(bytes));
   }
@@ -130,6 +133,9 @@ class Heap {
       const Locked locked{lane.lock};
       if (lane.key != key) return false;
       const bool is_done = lane.give({address, address + round_up(bytes, unit)});
+      if (lane.habits) [[unlikely]] {
+        lane.habits->freed(address);
+      }
       lane.thread = thread_serial();
       lane.add_credit(static_cast<std::int64_t>(bytes));
       if (is_done) [[likely]] {
@@ -143,6 +149,7 @@ class Heap {
     return true;
   }
 
+  void remember(Lane& lane, Placement placed, std::size_t size) noexcept;
   void* allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t alignment);
   void* allocate_in_capture(std::size_t bytes, const StreamUse& stream, Request request);
   void free_to_arena(Arena& arena, Range range, StreamRef stream,

@@ -4,6 +4,33 @@
 
 namespace weir::detail {
 
+Address Lane::take_by_habit(std::size_t size, std::size_t alignment) {
+  const std::span places = habits->places(size);
+  if (places.empty()) return free().take(size, alignment);
+  for (Habits::Place& place : places) {
+    if (place.in_view) break;
+    if (take_at(place, size, alignment)) return place.address;
+  }
+  return 0;
+}
+
+bool Lane::take_at(Habits::Place& place, std::size_t size, std::size_t alignment) {
+  const Range block{place.address, place.address + size};
+  const Address end = block.start % alignment == 0 ? free().end_around(block, place.hole_end) : 0;
+  if (end == 0) return false;
+  free().cut(end, block);
+  place.hole_end = end;
+  return true;
+}
+
+void Lane::remember(Habits::Place place, const Ranges& parts) noexcept {
+  try {
+    if (habits->allocated(place, parts)) return;
+  } catch (const std::bad_alloc&) {  // It can do without them.
+  }
+  habits.reset();
+}
+
 void Lane::accept(const Batch& batch) {
   if (!timeline) {
     fences.erase(std::remove_if(fences.begin(), fences.end(),

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <weir/pools/commons.hpp>
+#include <weir/pools/habits.hpp>
 
 namespace weir::detail {
 
@@ -24,12 +25,16 @@ struct alignas(128) Lane {
 
   explicit Lane(const Seams* seams) : free_{seams} {}
 
-  /// 0 if it has no room, and when a new phase starts: the caller then tidies up.
+  /// 0 if it has no room, if its habit is not simply met, and when a new phase starts: the caller
+  /// then looks further.
   Address take(std::size_t size, std::size_t alignment) {
     if (frees_in_a_row >= phase_end && ordered) [[unlikely]] {
       return 0;
     }
     frees_in_a_row = 0;
+    if (habits) [[unlikely]] {
+      return take_by_habit(size, alignment);
+    }
     if (last_.size() == size && (last_.start & (alignment - 1)) == 0) {
       return std::exchange(last_, {}).start;
     }
@@ -62,6 +67,11 @@ struct alignas(128) Lane {
     return free_;
   }
 
+  /// Cuts out a place at home, if it is free.
+  bool take_at(Habits::Place& place, std::size_t size, std::size_t alignment);
+  /// For a lane with habits. `parts` are the block's ranges at home.
+  void remember(Habits::Place place, const Ranges& parts) noexcept;
+
   /// Takes in memory that the stream is ordered after.
   void accept(const Batch& batch);
   /// A batch of `recent`, as yet with no fence.
@@ -85,6 +95,8 @@ struct alignas(128) Lane {
   std::uint64_t thread = 0;
   /// How far the live bytes may rise without a new peak. It may be read with no lock.
   std::atomic<std::int64_t> credit{0};
+  /// Null until the lane has needed a view.
+  std::unique_ptr<Habits> habits;
   std::vector<Range> recent;
   std::size_t recent_bytes = 0;
   Allowance allowance;
@@ -102,6 +114,7 @@ struct alignas(128) Lane {
   Lane* older = nullptr;
 
  private:
+  Address take_by_habit(std::size_t size, std::size_t alignment);
   Address reuse_recent(std::size_t size, std::size_t alignment) noexcept {
     // Only the newest few: these are unmerged, and just spare a fence when sizes repeat.
     const std::size_t oldest = minus_or_zero(recent.size(), 4);

@@ -234,6 +234,7 @@ void Lanes::sweep(bool everything) {
       by_key_.erase(std::exchange(lane->key, 0));
       lane->allowance.lower_to(0);
       lane->fences.clear();
+      lane->habits.reset();
       lane->timeline.reset();
       spare_.push_back(lane.get());
     }

@@ -13,22 +13,27 @@
 namespace weir::detail {
 namespace {
 
-/// A page costs the same to map whatever its size, so pages grow with the heap.
-constexpr std::size_t pages_per_heap = 256;
-constexpr std::size_t largest_page = 32_MiB;
+/// A page costs the same to map whatever its size, so pages grow with the heap. But a view cannot
+/// use a page that is partly taken, so they stay smaller where memory is short.
+constexpr std::size_t pages_per_heap = 128;
+constexpr std::size_t pages_per_limit = 1024;
+constexpr std::size_t largest_page = 64_MiB;
 constexpr std::size_t always_large = 16_MiB;
 /// To spare a view, the heap may hold this fraction more than was ever live.
 constexpr std::size_t settle_share = 100;
 
 std::size_t page_size(const HeapState& heap, std::size_t growth) {
-  const std::size_t share = std::bit_floor((heap.backing.held() + growth) / pages_per_heap);
-  return std::max(heap.backing.granularity(), std::min(share, largest_page));
+  const std::size_t share = std::min({(heap.backing.held() + growth) / pages_per_heap,
+                                      heap.backing.ceiling() / pages_per_limit, largest_page});
+  return std::max(heap.backing.granularity(), std::bit_floor(share));
 }
 
 /// At least `bytes`: whole pages if there is room for that, and else no more than it must be.
 std::size_t rounded_growth(const HeapState& heap, std::size_t bytes, bool frugal) {
   const std::size_t least = round_up(bytes, heap.backing.granularity());
-  if (frugal) return least;
+  // A heap that is already loose cannot afford the rounding.
+  const std::size_t demand = heap.ledger.demand();
+  if (frugal || heap.backing.held() > demand + demand / settle_share) return least;
   return std::max(least, std::min(round_up(bytes, page_size(heap, bytes)), heap.backing.room()));
 }
 
@@ -81,10 +86,10 @@ Ranges Placer::holes() const {
 }
 
 std::size_t Placer::straight_growth() const {
-  if (is_small() || request_.alignment != unit) return request_.size;
+  if (is_small() || request_.alignment > Scraps::most_inner_alignment) return request_.size;
   // If another thread has just freed enough, one page too many does no harm.
-  return std::max(unit,
-                  minus_or_zero(request_.size, heap_.pages.best_tail(lane_.free(), request_.size)));
+  const std::size_t tail = heap_.pages.best_tail(lane_.free(), request_.size);
+  return std::max(unit, minus_or_zero(request_.size, round_down(tail, request_.alignment)));
 }
 
 void Placer::cut_out(const Ranges& holes, const Ranges& parts) {
@@ -92,6 +97,65 @@ void Placer::cut_out(const Ranges& holes, const Ranges& parts) {
   std::sort(sorted.begin(), sorted.end());  // so that each hole keeps its end until its last part
   lane_.free().reserve(sorted.size() + 1);
   for (const Range& part : sorted) lane_.free().cut(containing(holes, part)->end, part);
+}
+
+bool Placer::is_habit() const {
+  const Locked locked{lane_.lock};
+  return lane_.habits && !lane_.habits->places(request_.size).empty();
+}
+
+Placement Placer::recall() {
+  const Locked locked{lane_.lock};
+  if (!lane_.habits) return {};
+  for (Habits::Place& place : lane_.habits->places(request_.size)) {
+    if (!place.in_view) {
+      if (lane_.take_at(place, request_.size, request_.alignment)) return {place.address};
+    } else if (place.address % request_.alignment == 0) {
+      const Ranges free = holes();
+      const Views::Use use = heap_.views.reuse_at(place.address, free, request_.size);
+      if (use.address == 0) continue;
+      cut_out(free, use.parts);
+      return {use.address, true};
+    }
+  }
+  return {};
+}
+
+Ranges Placer::set_aside(std::span<const Habits::Claim> claims, std::uint32_t least_turns) {
+  const Ranges free = holes();
+  Ranges aside;
+  for (const auto& [range, turns] : claims) {
+    // Another thread may have taken it since.
+    if (turns < least_turns || containing(free, range) == nullptr) continue;
+    if (!aside.empty() && range.start < aside.back().end) {
+      aside.back().end = std::max(aside.back().end, range.end);
+    } else {
+      aside.push_back(range);
+    }
+  }
+  cut_out(free, aside);
+  return aside;
+}
+
+Placement Placer::step_aside() {
+  std::vector<Habits::Claim> claims;
+  {
+    const Locked locked{lane_.lock};
+    if (lane_.habits) claims = lane_.habits->claims(request_.size, holes());
+  }
+  std::ranges::sort(claims, {}, &Habits::Claim::range);
+  // A short-lived block that must move disturbs the fewest others.
+  for (std::uint32_t least_turns = 1; least_turns <= 256 && !claims.empty(); least_turns *= 4) {
+    Ranges aside;
+    const absl::Cleanup put_back = [&] { give_back(aside); };
+    {
+      const Locked locked{lane_.lock};
+      aside = set_aside(claims, least_turns);
+    }
+    if (const Placement found = fit()) return found;
+    if (const Placement found = stitch()) return found;
+  }
+  return {};
 }
 
 Placement Placer::stitch() {
@@ -168,6 +232,9 @@ Placement Placer::build_view(std::size_t most_growth) {
     if (of_tail != 0) give_back(Ranges{{scraps->tail.end - of_tail, scraps->tail.end}});
     share_out({fresh.end - (unused - of_tail), fresh.end});
     heap_.views.evict();
+    // When a raw stream's frees come back depends on its fences, so its rounds never repeat.
+    const Locked locked{lane_.lock};
+    if (!lane_.habits && !lane_.buffered) lane_.habits = std::make_unique<Habits>();
   });
   return {address, true};
 }
@@ -180,6 +247,7 @@ Placement Placer::extend() {
     const std::size_t straight = straight_growth();
     growth = rounded_growth(heap_, straight, frugal_);
     if (straight != request_.size) plot = heap_.pages.claim(growth, &lane_.free());
+    plot.tail.start = plot.tail.end - round_down(plot.tail.size(), request_.alignment);
     // Another thread may have taken the addresses after the tail.
     if (plot.tail.size() + growth < request_.size || plot.tail.size() >= request_.size) {
       plot = {};

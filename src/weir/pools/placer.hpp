@@ -18,6 +18,12 @@ class Placer {
 
   /// Gives the lane `more`, and in the same moment looks for a range that fits.
   Placement fit(const Batch& more = {});
+  /// Whether the lane has met this very request before.
+  [[nodiscard]] bool is_habit() const;
+  /// At a place that the request has had before.
+  Placement recall();
+  /// At a new place that leaves later requests their own, as far as the lane has room for that.
+  Placement step_aside();
   /// Through a view, if the lane has enough idle pages.
   Placement stitch();
   /// Throws OutOfMemory.
@@ -30,6 +36,7 @@ class Placer {
   [[nodiscard]] Ranges holes() const;
   [[nodiscard]] std::size_t straight_growth() const;
   void cut_out(const Ranges& holes, const Ranges& parts);
+  Ranges set_aside(std::span<const Habits::Claim> claims, std::uint32_t least_turns);
 
   Placement build_view(std::size_t most_growth);
   Placement extend();

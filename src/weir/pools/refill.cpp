@@ -56,11 +56,9 @@ Placement Refill::as_usual() {
     // Pooling what this thread's streams have left gives each round of a job the same start, so
     // it asks for the same views.
     heap_.lanes.yield_all(&lane_, Lanes::Whose::this_thread);
-    heap_.commons.poll(false);
-    const Batch clean{.ranges = heap_.commons.take_clean()};
-    const Locked locked{lane_.lock};
-    lane_.accept(clean);
+    take_in_clean();
   }
+  if (const Placement found = by_habit()) return found;
   if (const Placement found = from_own_frees()) return found;
   heap_.commons.poll(false);
 
@@ -114,6 +112,23 @@ Placement Refill::as_last_resort() {
 Placement Refill::with(const Batch& more) {
   const Placement found = placer_.fit(more);
   return found ? found : placer_.stitch();
+}
+
+Placement Refill::by_habit() {
+  if (!placer_.is_habit()) return {};
+  if (const Placement found = placer_.recall()) return found;
+  if (!placer_.is_small()) {
+    take_in_clean();
+    if (const Placement found = placer_.recall()) return found;
+  }
+  return placer_.step_aside();
+}
+
+void Refill::take_in_clean() {
+  heap_.commons.poll(false);
+  const Batch clean{.ranges = heap_.commons.take_clean()};
+  const Locked locked{lane_.lock};
+  lane_.accept(clean);
 }
 
 Placement Refill::from_own_frees() {

@@ -20,6 +20,7 @@ class Refill {
   Placement as_usual();
   Placement as_last_resort();
 
+  Placement by_habit();
   Placement from_own_frees();
   Placement from_clean_piece();
   Placement from_all_clean();
@@ -27,6 +28,7 @@ class Refill {
   Placement after_host_waits(bool for_anything);
   Placement by_growing();
   Placement with(const Batch& more);
+  void take_in_clean();
 
   [[nodiscard]] bool can_wait_on_gpu() const noexcept {
     return lane_.ordered && stream_.can_wait();

@@ -4,13 +4,16 @@
 
 namespace weir::detail {
 
-Scraps::Scraps(const PageMap& pages, std::span<const Range> holes, std::size_t alignment) {
+Scraps::Scraps(const PageMap& pages, std::span<const Range> holes, std::size_t alignment)
+    : alignment_{alignment} {
   Ranges tails;
   for (const Range& hole : holes) {
     const Range run = pages.inner_bounds(hole);
     if (run.start > run.end) continue;  // It lies inside one page.
     if (run.size() != 0) whole.push_back(run);
-    if (alignment == unit && run.start - hole.start > head.size()) head = {hole.start, run.start};
+    const std::size_t lead = round_down(run.start - hole.start, alignment);
+    if (alignment <= most_inner_alignment && lead > head.size())
+      head = {run.start - lead, run.start};
     tails.push_back({run.end, hole.end});
   }
   // With both ends in one page, a longer block in the same view would overlap itself.
@@ -26,7 +29,10 @@ void Scraps::keep(std::size_t size) {
   if (in_whole >= size) head = {};
   if (head.size() + in_whole >= size) {
     tail = {};
-    head.start = head.end - std::min(head.size(), size);
+    if (head.size() > size) {
+      head.start = round_down(head.end - size, alignment_);
+      head.end = head.start + size;
+    }
     whole = prefix(whole, size - head.size());
   } else {
     tail.end = tail.start + std::min(tail.size(), size - head.size() - in_whole);

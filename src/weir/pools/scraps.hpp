@@ -10,7 +10,9 @@ struct Scraps {
   /// A smaller hole is not worth a mapping.
   static constexpr std::size_t least_hole = 256_KiB;
 
-  /// A block that needs more than the usual alignment starts on a page.
+  /// A block that needs more starts on a page.
+  static constexpr std::size_t most_inner_alignment = 4_KiB;
+
   Scraps(const PageMap& pages, std::span<const Range> holes, std::size_t alignment);
 
   /// The largest block that they make.
@@ -27,6 +29,9 @@ struct Scraps {
   /// The smallest first, which keeps the large holes for blocks that then need no view.
   Ranges whole;
   Range tail;
+
+ private:
+  std::size_t alignment_;
 };
 
 }  // namespace weir::detail

@@ -36,15 +36,25 @@ std::size_t bytes_before(std::span<const Range> runs, std::span<const Range> sor
 
 }  // namespace
 
+Views::Use Views::use_if_free(View& view, std::span<const Range> free, std::size_t size) {
+  if (view.in_use || view.bytes < size || !starts_inside(view.runs, size, free)) return {};
+  Use use{view.address, prefix(view.runs, size)};
+  view.in_use = true;
+  return use;
+}
+
+Views::Use Views::reuse_at(Address address, std::span<const Range> free, std::size_t size) {
+  const Locked locked{lock_};
+  const auto found = by_address_.find(address);
+  return found != by_address_.end() ? use_if_free(*found->second, free, size) : Use{};
+}
+
 Views::Use Views::reuse(std::span<const Range> free, std::size_t size, std::size_t alignment) {
   const Locked locked{lock_};
   // The oldest that fits: a view built since can then never change what a repeating job picks.
   for (View& view : views_) {
-    if (view.in_use || view.bytes < size || view.address % alignment != 0) continue;
-    if (!starts_inside(view.runs, size, free)) continue;
-    Use use{view.address, prefix(view.runs, size)};
-    view.in_use = true;
-    return use;
+    if ((view.address & (alignment - 1)) != 0) continue;
+    if (Use use = use_if_free(view, free, size); use.address != 0) return use;
   }
   return {};
 }

@@ -27,6 +27,8 @@ class Views {
 
   /// An idle view whose first `size` bytes all lie in `free`, which is sorted. No driver call.
   Use reuse(std::span<const Range> free, std::size_t size, std::size_t alignment);
+  /// The same, but only the view at `address`.
+  Use reuse_at(Address address, std::span<const Range> free, std::size_t size);
   /// Maps `runs` as a view that is in use. They meet at page boundaries.
   Address build(Ranges runs, std::size_t alignment);
 
@@ -57,6 +59,7 @@ class Views {
   };
   using List = std::list<View>;
 
+  static Use use_if_free(View& view, std::span<const Range> free, std::size_t size);
   [[nodiscard]] bool is_crowded() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void move_out(List::iterator view, List& out) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 

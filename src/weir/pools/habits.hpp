@@ -1,0 +1,81 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <deque>
+#include <tuple>
+#include <vector>
+
+#include <weir/pools/range.hpp>
+
+namespace weir::detail {
+
+/// Where one stream's requests went when it last made them. A job that carries blocks from one
+/// round into the next never starts two rounds alike, so a good fit alone would keep asking for new
+/// views. These are only hints: the caller checks that a place is free. Not thread-safe.
+///
+/// A request is known again by its size and by the live bytes at that moment, which in a repeating
+/// job tell nearly all of a round's requests apart.
+class Habits {
+ public:
+  struct Place {
+    Address address = 0;
+    /// The end of the free range that it was last cut from, which spares a search.
+    Address hole_end = 0;
+    bool in_view = false;
+  };
+  /// Memory that a later request will want, and for how many turns.
+  struct Claim {
+    Range range;
+    std::uint32_t turns = 0;
+  };
+
+  /// Those of a request for `size` bytes at this moment, oldest first. Empty for a new one.
+  [[nodiscard]] std::span<Place> places(std::size_t size) noexcept;
+  /// What of `holes`, which is sorted, others took while that request's block last lived.
+  [[nodiscard]] std::vector<Claim> claims(std::size_t size, std::span<const Range> holes) const;
+
+  /// `parts` are the block's ranges at home. False if the job does not seem to repeat.
+  bool allocated(Place place, const Ranges& parts);
+  void freed(Address address) noexcept;
+
+ private:
+  /// Smaller blocks do not count as live bytes, so that a few odd ones do not change every key.
+  static constexpr std::size_t least_counted = 1_MiB;
+  static constexpr std::size_t most_habits = 1U << 17U;
+  static constexpr std::size_t most_turns = 1U << 15U;
+  static constexpr std::size_t most_places = 4;
+  static constexpr std::uint32_t still_live = ~0U;
+
+  /// The size, the live bytes, and the small requests since those last changed.
+  using Key = std::tuple<std::size_t, std::size_t, std::size_t>;
+  struct Habit {
+    absl::InlinedVector<Place, 1> places;
+    /// The turns that were taken while its last block lived.
+    std::uint64_t first_turn = 0;
+    std::uint64_t end_turn = 0;
+  };
+  /// One allocation that counts.
+  struct Turn {
+    Ranges parts;
+    std::uint32_t lasted = still_live;
+  };
+  struct Live {
+    Key key;
+    std::uint64_t next_turn = 0;
+  };
+
+  [[nodiscard]] Key key_for(std::size_t size) const noexcept {
+    return {size, live_bytes_, size < least_counted ? small_requests_ : 0};
+  }
+  [[nodiscard]] std::uint64_t next_turn() const noexcept { return first_turn_ + turns_.size(); }
+
+  absl::flat_hash_map<Key, Habit> habits_;
+  absl::flat_hash_map<Address, Live> live_;
+  std::deque<Turn> turns_;
+  std::uint64_t first_turn_ = 0;
+  std::size_t live_bytes_ = 0;
+  std::size_t small_requests_ = 0;
+};
+
+}  // namespace weir::detail
