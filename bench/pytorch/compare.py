@@ -11,7 +11,6 @@ import statistics
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 # The value of PYTORCH_CUDA_ALLOC_CONF for each.
 ALLOCATORS = {
@@ -38,13 +37,14 @@ class Worker:
             text=True,
         )
 
-    def answer(self) -> Any:
+    def answer(self) -> str:
         assert self.process.stdout is not None
-        return json.loads(self.process.stdout.readline() or sys.exit("a worker has failed"))
+        return self.process.stdout.readline().strip() or sys.exit("a worker has failed")
 
-    def run(self, job: str, cap: int | None = None) -> Any:
+    def run(self, job: str, cap: int | None = None) -> dict[str, float]:
+        """Empty if it ran out of memory."""
         print(json.dumps({"job": job, "cap": cap}), file=self.process.stdin, flush=True)
-        return self.answer()
+        return dict(json.loads(self.answer()))
 
 
 def compare(job: str, workers: dict[str, Worker], runs: int) -> None:
@@ -62,7 +62,7 @@ def compare(job: str, workers: dict[str, Worker], runs: int) -> None:
             capped = workers[name].run(job, int(CAP * live))
             cap = f"{capped['seconds']:.3f}" if capped else "fails"
         print(
-            f"| {job} | {name} | {live >> 20} | {held / live:.3f} | {taken / live:.3f} "
+            f"| {job} | {name} | {live / 2**20:.0f} | {held / live:.3f} | {taken / live:.3f} "
             f"| {own[-1]['calls']} | {times[name]:.3f} ({times[name] / times['default']:.3f}x) "
             f"| {cap} |",
             flush=True,

@@ -5,14 +5,13 @@ The models have random weights: sizes and order of allocations do not depend on 
 
 from collections.abc import Callable, Iterable
 from random import Random
-from typing import Any
 
 import torch
 import torchvision
 import transformers
 
 
-def llama(layers: int) -> Any:
+def llama(layers: int) -> transformers.LlamaForCausalLM:
     config = transformers.LlamaConfig(
         vocab_size=32000,
         hidden_size=2048,
@@ -26,11 +25,11 @@ def llama(layers: int) -> Any:
         return transformers.LlamaForCausalLM(config).to(torch.bfloat16)
 
 
-def tokens(batch: int, length: int) -> Any:
+def tokens(batch: int, length: int) -> torch.Tensor:
     return torch.randint(0, 32000, (batch, length), device="cuda")
 
 
-def train_lm(model: Any, shapes: Iterable[tuple[int, int]]) -> None:
+def train_lm(model: torch.nn.Module, shapes: Iterable[tuple[int, int]]) -> None:
     optimizer = torch.optim.AdamW(model.train().parameters(), 1e-5)
     for shape in shapes:
         x = tokens(*shape)
@@ -39,7 +38,7 @@ def train_lm(model: Any, shapes: Iterable[tuple[int, int]]) -> None:
         optimizer.zero_grad()
 
 
-def train_vision(model: Any, batches: Iterable[Any]) -> None:
+def train_vision(model: torch.nn.Module, batches: Iterable[torch.Tensor]) -> None:
     optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
     for x in batches:
         with torch.autocast("cuda", torch.bfloat16):
@@ -100,7 +99,7 @@ def serve_graphs(rng: Random) -> None:
     cache = [torch.zeros(2**14, 64, 2048, dtype=torch.bfloat16, device="cuda") for _ in range(4)]
     inputs, slots = tokens(256, 1)[:, 0], torch.randperm(2**14, device="cuda")
 
-    def decode(batch: int) -> Any:
+    def decode(batch: int) -> torch.Tensor:
         x = model.model.embed_tokens(inputs[:batch])
         for layer, keys in zip(model.model.layers, cache, strict=True):
             keys[slots[:batch], 0] = x

@@ -39,12 +39,12 @@ def measure(job: str, cap: int | None) -> dict[str, float]:
 
 def main() -> None:
     release_everything()
-    print(json.dumps(torch.cuda.get_device_name()), flush=True)
+    print(torch.cuda.get_device_name(), flush=True)
     for line in sys.stdin:
         try:
             result = measure(**json.loads(line))
         except torch.OutOfMemoryError:
-            result = None
+            result = {}
         release_everything()
         print(json.dumps(result), flush=True)
 

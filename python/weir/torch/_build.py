@@ -42,9 +42,7 @@ class Torch:
             raise BuildError(f"PyTorch {version} was built without CUDA. Install a CUDA build")
         found = cls(folder, version, facts["cuda"], facts.get("git_version", ""))
         if found.release < OLDEST:
-            raise BuildError(
-                f"PyTorch {version} is too old. weir needs {_dotted(OLDEST)} or later"
-            )
+            raise BuildError(f"PyTorch {version} is too old. weir needs {_dotted(OLDEST)} or later")
         return found
 
     @classmethod
@@ -132,7 +130,7 @@ def _compiler() -> list[str]:
 
 
 def _cuda_includes(torch: Torch) -> list[Path]:
-    """Prefer the headers that came with PyTorch. Those lack `crt`, which Triton or a toolkit has."""
+    """Prefer the headers that came with PyTorch. Triton or a toolkit adds `crt`."""
     packages = torch.folder.parent
     major = torch.cuda.partition(".")[0]
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]

@@ -106,7 +106,7 @@ def test_settings_that_do_not_apply_are_named(monkeypatch):
 def test_a_late_call_is_refused_and_an_early_one_warns(torch):
     late = python("import torch, weir.torch; torch.cuda.init(); weir.torch.install()")
     early = python(
-        "import torch, weir.torch; weir.torch.install(); torch.empty(9, device='cuda');"
+        "import torch, weir.torch; weir.torch.install(); x = torch.empty(9, device='cuda');"
         "print(torch.cuda.get_allocator_backend(), torch.cuda.memory_allocated())",
         PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync",
     )
@@ -157,6 +157,8 @@ print(torch.tensor([1, 2, 3]).to("cuda:0").to("cuda:1").to("cuda:0").tolist())
 def test_all_that_needs_no_kernel_holds_on_the_simulated_driver(simulated):
     files = [HERE / "test_torch_memory.py", HERE / "test_torch_pools.py"]
     command = [sys.executable, "-m", "pytest", "-q", *files]
-    result = subprocess.run(command, env={**os.environ, **simulated}, capture_output=True, text=True)
+    result = subprocess.run(
+        command, env={**os.environ, **simulated}, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     assert " passed" in result.stdout
