@@ -134,6 +134,13 @@ INSTANTIATE_TEST_SUITE_P(Resources, StressCommand,
                                          "device-plain", "pinned", "pinned-pool", "pinned-plain",
                                          "host-numa", "managed"));
 
+TEST(Stress, EndsAtACountOfOperationsOrAtTheTimeIfThatComesFirst) {
+  const Outcome counted = Shell{}.run("weir stress --operations 3000 --limit 16MiB --json");
+  EXPECT_EQ(counted.status, 0);
+  EXPECT_THAT(counted.out, ContainsRegex("\"operations\": ([3-9][0-9]{3}|[0-9]{5,}),"));
+  EXPECT_EQ(Shell{}.run("weir stress --operations 9000000000000 --seconds 0.05").status, 0);
+}
+
 TEST(Stress, AFailurePrintsItsSeedAndExitsWithOne) {
   // The log soon passes the limit on file sizes, which is an error that the run must notice.
   const Outcome run = Shell{}.run(
@@ -155,8 +162,10 @@ TEST(Stress, ShowsProgressOnATerminal) {
 }
 
 TEST(Stress, RefusesBadArguments) {
-  for (const char* arguments : {"--threads 0", "--streams 0", "--seconds -1", "--seconds nan",
-                                "--seed -1", "--limit 1,5GiB", "--limit 0", "--resource nothing"}) {
+  for (const char* arguments :
+       {"--threads 0", "--streams 0", "--seconds -1", "--seconds nan", "--seed -1",
+        "--operations 0", "--operations -1", "--operations 1.5", "--limit 1,5GiB", "--limit 0",
+        "--resource nothing"}) {
     const Outcome run = Shell{}.run(std::string{"weir stress "} + arguments);
     EXPECT_EQ(run.status, 2) << arguments;
     EXPECT_NE(run.err, "") << arguments;

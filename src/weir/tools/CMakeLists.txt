@@ -15,8 +15,8 @@ target_link_libraries(weir_log PRIVATE LibLZMA::LibLZMA
 
 # The stress run, which the tests also give broken resources. It calls the driver as the library
 # does, so a program links weir_objects with it.
-add_library(weir_stress STATIC stress_checker.cpp stress_graph.cpp stress_run.cpp stress_streams.cpp
-                               stress_worker.cpp stress.cpp)
+add_library(weir_stress STATIC stress_checker.cpp stress_graph.cpp stress_mover.cpp stress_run.cpp
+                               stress_streams.cpp stress_worker.cpp stress.cpp)
 target_link_libraries(weir_stress PUBLIC weir_private PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(stress.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_target_properties(weir_log weir_stress PROPERTIES UNITY_BUILD ${WEIR_UNITY})

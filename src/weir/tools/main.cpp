@@ -67,7 +67,11 @@ void add_stress(CLI::App& app, weir::tools::StressOptions& options, Status& stat
   };
   add("--resource", "SPEC", options.resource,
       "A name and settings. Default: device if there is a GPU, otherwise host");
-  add("--seconds", "N", options.seconds, "How long to run. Default: 10");
+  add("--seconds", "N", options.seconds,
+      "How long to run. Default: 10, unless --operations is given");
+  add("--operations", "N", options.operations, "Stop once this many have been checked")
+      ->check(
+          CLI::Range(std::int64_t{1}, std::numeric_limits<std::int64_t>::max()).description(""));
   add("--threads", "N", options.threads, "Default: 4")
       ->check(CLI::Range(1U, 1024U).description(""));
   add("--streams", "N", options.streams, "Of each thread. Default: 4")

@@ -1,5 +1,6 @@
 #include <weir/tools/stress.hpp>
 
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
@@ -24,6 +25,7 @@ using Json = nlohmann::ordered_json;
 
 /// Memory changes streams with work pending only at a limit, so there always is one.
 constexpr const char* default_limit = "2GiB";
+constexpr double default_seconds = 10;
 
 Resource resource_for(const StressOptions& options) {
   if (!options.limit && detail::Settings{options.resource}.text("limit")) {
@@ -68,6 +70,11 @@ Json result_of(const Resource& resource, const StressPlan& plan, const StressTal
   return result;
 }
 
+template <class Number>
+std::string out_of(const std::optional<Number>& goal) {
+  return goal ? absl::StrCat(" of ", *goal) : "";
+}
+
 void print_text(const Json& result) {
   for (const auto& [key, value] : result.items()) {
     std::string name = key;
@@ -79,8 +86,9 @@ void print_text(const Json& result) {
 
 }  // namespace
 
-bool stress(const StressOptions& options) {
-  if (!std::isfinite(options.seconds) || options.seconds <= 0) {
+bool stress(StressOptions options) {
+  if (!options.seconds && !options.operations) options.seconds = default_seconds;
+  if (options.seconds && (!std::isfinite(*options.seconds) || *options.seconds <= 0)) {
     throw InvalidArgument{"--seconds must be a number above 0, such as 10 or 0.5"};
   }
   // Streams that share one of the GPU's queues stall together, which would hide a missing fence.
@@ -102,10 +110,12 @@ bool stress(const StressOptions& options) {
   run_stress(resource, plan, tally, [&] {
     const double now = elapsed();
     if (progress.is_due()) {
-      progress.show(absl::StrFormat("seed %d: %.0f of %g s, %d operations", plan.seed, now,
-                                    options.seconds, tally.operations.load()));
+      progress.show(absl::StrFormat("seed %d: %.0f%s s, %d%s operations", plan.seed, now,
+                                    out_of(options.seconds), tally.operations.load(),
+                                    out_of(options.operations)));
     }
-    return now < options.seconds;
+    return (!options.seconds || now < *options.seconds) &&
+           (!options.operations || tally.operations < *options.operations);
   });
   progress.clear();
 

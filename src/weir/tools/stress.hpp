@@ -9,7 +9,9 @@ namespace weir::tools {
 struct StressOptions {
   std::string resource;
   std::optional<std::string> limit;
-  double seconds = 10;
+  /// The run ends at the first of these two, or with neither after ten seconds.
+  std::optional<double> seconds;
+  std::optional<std::uint64_t> operations;
   unsigned threads = 4;
   /// Of each thread.
   unsigned streams = 4;
@@ -19,6 +21,6 @@ struct StressOptions {
 };
 
 /// `weir stress`: prints the result, and returns whether the resource passed.
-bool stress(const StressOptions& options);
+bool stress(StressOptions options);
 
 }  // namespace weir::tools

@@ -5,13 +5,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include <weir/buffers/operations.hpp>
 #include <weir/runtime/context.hpp>
 
 namespace weir::tools {
 namespace {
 
-constexpr std::size_t batch_size = 256_KiB;
 constexpr std::size_t read_whole = 4_KiB;
 constexpr std::size_t written_whole = 256_KiB;
 /// A view keeps addresses modulo this, so large blocks that overlap have samples in common.
@@ -29,6 +27,9 @@ void for_each_sample(const Slice& memory, const Visit& visit) {
   }
   visit(memory.slice(memory.size() - size));
 }
+
+/// Whole words, so that the next sample is aligned.
+std::size_t room_for(const Slice& sample) { return (sample.size() + 3) / 4 * 4; }
 
 /// The offset of the first wrong byte, or the size.
 std::size_t matching_bytes(const std::byte* bytes, std::size_t size, std::uint32_t word) {
@@ -49,22 +50,14 @@ Pattern::Pattern(const Slice& memory, std::uint64_t random)
       word{static_cast<std::uint32_t>(memory.size() % 4 == 0 ? random | 1U
                                                              : (random % 255 + 1) * 0x01010101)} {}
 
-void Pattern::write(StreamRef stream) const {
-  const auto put = [&](const Slice& part) {
-    if (memory.size() % 4 == 0) return fill(part, word, stream);
-    fill(part, static_cast<std::uint8_t>(word), stream);
-  };
-  // Writing all of every large block would leave little time for anything else.
-  if (memory.size() <= written_whole || word % 31 == 0) return put(memory);
-  for_each_sample(memory, put);
-}
-
-Checker::Checker(bool has_gpu, StressTally& tally)
-    : tally_{tally},
+Checker::Checker(bool has_gpu, const Mover& mover, StressTally& tally)
+    : mover_{mover},
+      tally_{tally},
+      batch_size_{mover.has_kernel() ? 512_KiB : 256_KiB},
       staging_kind_{.kind = has_gpu ? MemoryKind::pinned : MemoryKind::host,
                     .host_accessible = true,
                     .device_accessible = has_gpu} {
-  const std::size_t bytes = batches_.size() * batch_size;
+  const std::size_t bytes = batches_.size() * batch_size_;
   if (!has_gpu) {
     staging_ = std::make_shared<std::byte[]>(bytes);
     return;
@@ -76,25 +69,47 @@ Checker::Checker(bool has_gpu, StressTally& tally)
 }
 
 Slice Checker::room() const {
-  return {static_cast<std::byte*>(staging_.get()) + current_ * batch_size, batch_size,
+  return {static_cast<std::byte*>(staging_.get()) + current_ * batch_size_, batch_size_,
           staging_kind_};
 }
 
-void Checker::check(const Pattern& pattern, const StressStream& stream, std::size_t slot,
+void Checker::write(std::span<const Pattern> patterns, StreamRef stream) {
+  moves_.clear();
+  for (const Pattern& pattern : patterns) {
+    const Slice& memory = pattern.memory;
+    const auto put = [&](const Slice& part) { moves_.push_back({part, {}, pattern.word}); };
+    // Only a GPU's own memory is so fast that all of every large block can be written.
+    const bool is_fast = mover_.has_kernel() && !memory.attributes().host_accessible;
+    if (is_fast || memory.size() <= written_whole || pattern.word % 31 == 0) {
+      put(memory);
+    } else {
+      for_each_sample(memory, put);
+    }
+  }
+  mover_.queue(moves_, stream);
+}
+
+void Checker::check(std::span<const Pattern> patterns, const StressStream& stream, std::size_t slot,
                     unsigned operations) {
   std::size_t bytes = 0;
-  for_each_sample(pattern.memory, [&](const Slice& sample) { bytes += sample.size(); });
-  if (batches_[current_].used + bytes > batch_size) next_batch();
+  for (const Pattern& pattern : patterns) {
+    for_each_sample(pattern.memory, [&](const Slice& sample) { bytes += room_for(sample); });
+  }
+  if (batches_[current_].used + bytes > batch_size_) next_batch();
 
   Batch& batch = batches_[current_];
   if (slot >= busy_.size()) busy_.resize(slot + 1);
   if (!busy_[slot]) busy_[slot] = stream;
   std::size_t used = batch.used;
-  for_each_sample(pattern.memory, [&](const Slice& sample) {
-    copy(room().slice(used, sample.size()), sample, stream);
-    used += sample.size();
-  });
-  batch.expected.push_back({pattern, operations});
+  moves_.clear();
+  for (const Pattern& pattern : patterns) {
+    for_each_sample(pattern.memory, [&](const Slice& sample) {
+      moves_.push_back({room().slice(used, sample.size()), sample});
+      used += room_for(sample);
+    });
+  }
+  mover_.queue(moves_, stream);
+  for (const Pattern& pattern : patterns) batch.expected.push_back({pattern, operations});
   batch.used = used;
 }
 
@@ -130,7 +145,7 @@ void Checker::next_batch() {
                             sample.data<std::byte>() + good - block.data<std::byte>(),
                             std::to_integer<unsigned>(next[good])));
       }
-      next += sample.size();
+      next += room_for(sample);
     });
     operations += expected.operations;
   }

@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <weir/buffers/slice.hpp>
+#include <weir/tools/stress_mover.hpp>
 #include <weir/tools/stress_run.hpp>
 #include <weir/tools/stress_streams.hpp>
 
@@ -15,9 +17,6 @@ namespace weir::tools {
 /// Memory that should repeat one word. If its size is no multiple of four, the bytes are all alike.
 struct Pattern {
   Pattern(const Slice& memory, std::uint64_t random);
-
-  /// Writes at least what a check reads.
-  void write(StreamRef stream) const;
 
   Slice memory;
   std::uint32_t word;
@@ -29,10 +28,12 @@ class Checker {
  public:
   static constexpr std::size_t sample_size = 512;
 
-  Checker(bool has_gpu, StressTally& tally);
+  Checker(bool has_gpu, const Mover& mover, StressTally& tally);
 
-  /// Counts `operations` once it has compared.
-  void check(const Pattern& pattern, const StressStream& stream, std::size_t slot,
+  /// Writes at least what a check reads.
+  void write(std::span<const Pattern> patterns, StreamRef stream);
+  /// Counts `operations` for each pattern once it has compared.
+  void check(std::span<const Pattern> patterns, const StressStream& stream, std::size_t slot,
              unsigned operations);
   /// The stream in `slot` is about to go, or its thread is.
   void let_go(std::size_t slot);
@@ -53,7 +54,10 @@ class Checker {
   void next_batch();
   [[nodiscard]] Slice room() const;
 
+  const Mover& mover_;
   StressTally& tally_;
+  std::size_t batch_size_;
+  std::vector<Move> moves_;
   std::shared_ptr<void> staging_;
   MemoryAttributes staging_kind_;
   std::array<Batch, 4> batches_;

@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <exception>
 #include <random>
@@ -44,10 +45,10 @@ std::shared_ptr<CUgraphExec_st> capture_plainly(CUstream stream,
 
 }  // namespace
 
-StressGraph::StressGraph(const Resource& resource, const Slice& output, const StressStream& stream,
-                         std::size_t largest, std::uint64_t seed)
+StressGraph::StressGraph(const Resource& resource, Checker& checker, const Slice& output,
+                         const StressStream& stream, std::size_t largest, std::uint64_t seed)
     : output_{output} {
-  const auto work = [&] { record(resource, stream, largest, seed); };
+  const auto work = [&] { record(resource, checker, stream, largest, seed); };
   if (stream.owned()) {
     GraphBuilder builder{*stream.owned()};
     builder.begin();
@@ -62,8 +63,8 @@ StressGraph::StressGraph(const Resource& resource, const Slice& output, const St
   };
 }
 
-void StressGraph::record(const Resource& resource, StreamRef stream, std::size_t largest,
-                         std::uint64_t seed) {
+void StressGraph::record(const Resource& resource, Checker& checker, StreamRef stream,
+                         std::size_t largest, std::uint64_t seed) {
   constexpr std::size_t sample = Checker::sample_size;
   std::mt19937_64 random{seed};
   std::deque<Buffer> live;
@@ -76,7 +77,7 @@ void StressGraph::record(const Resource& resource, StreamRef stream, std::size_t
     const std::size_t most = std::max(largest >> random() % 16, sample);
     const Buffer& made = live.emplace_back(resource, (random() % most + sample) / 4 * 4, stream);
     const std::uint64_t word = random();
-    Pattern{made, word}.write(stream);
+    checker.write(std::array{Pattern{made, word}}, stream);
     results_.emplace_back(output_.slice(i * sample, sample), word);
     if (i > 0) retire_oldest(i - 1);
   }
@@ -86,7 +87,7 @@ void StressGraph::record(const Resource& resource, StreamRef stream, std::size_t
 void StressGraph::replay(Checker& checker, const StressStream& stream, std::size_t slot) const {
   fill(output_, std::uint8_t{0}, stream);
   launch_(stream);
-  for (const Pattern& result : results_) checker.check(result, stream, slot, 0);
+  checker.check(results_, stream, slot, 0);
 }
 
 }  // namespace weir::tools

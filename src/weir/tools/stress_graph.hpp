@@ -17,14 +17,15 @@ class StressGraph {
 
   /// Captures on `stream`, which no other thread may name: with a GraphBuilder if it is a Stream.
   /// Whatever it throws, the capture is over.
-  StressGraph(const Resource& resource, const Slice& output, const StressStream& stream,
-              std::size_t largest, std::uint64_t seed);
+  StressGraph(const Resource& resource, Checker& checker, const Slice& output,
+              const StressStream& stream, std::size_t largest, std::uint64_t seed);
 
   /// Clears the output, launches, and checks it. The caller orders this after the last replay.
   void replay(Checker& checker, const StressStream& stream, std::size_t slot) const;
 
  private:
-  void record(const Resource& resource, StreamRef stream, std::size_t largest, std::uint64_t seed);
+  void record(const Resource& resource, Checker& checker, StreamRef stream, std::size_t largest,
+              std::uint64_t seed);
 
   Slice output_;
   std::vector<Pattern> results_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 
 #include <weir/runtime/error.hpp>
 
@@ -15,7 +16,11 @@ using Kind = StressStream::Kind;
 
 constexpr std::size_t largest_block = 96_MiB;
 constexpr std::size_t most_blocks = 400;
-constexpr std::size_t longest_stint = 8000;
+constexpr std::size_t largest_swarm = 128;
+constexpr std::size_t most_churns = 64;
+/// On an H100, the swarms then take about as long as all the other steps.
+constexpr std::size_t churn_odds = 96;
+constexpr std::size_t longest_stint = 2000;
 constexpr std::size_t longest_stall_us = 4000;
 
 }  // namespace
@@ -28,8 +33,9 @@ StressWorker::StressWorker(StressShared& shared, unsigned number)
       random_{shared.plan.seed * 0x9e3779b97f4a7c15 + number},
       largest_{std::clamp(shared.plan.limit / 8, 4_KiB, largest_block)},
       budget_{shared.plan.limit / shared.plan.threads},
-      checker_{shared.device.has_value(), tally_},
-      streams_(shared.device ? shared.plan.streams : 1) {
+      checker_{shared.device.has_value(), shared.mover, tally_},
+      streams_(shared.device ? shared.plan.streams : 1),
+      swarms_(streams_.size()) {
   if (!shared.device) return;
   for (std::size_t slot = 0; slot < streams_.size(); ++slot) {
     streams_[slot] = {*shared.device, (slot + number) % 2 == 0 ? Kind::owned : Kind::raw};
@@ -49,6 +55,7 @@ void StressWorker::run_stint() {
 void StressWorker::finish() {
   for (std::size_t slot = 0; slot < streams_.size(); ++slot) {
     if (streams_[slot].kind() == Kind::per_thread) replace_stream(slot);
+    churn(slot, 0);
   }
   drop_graph();
   while (!blocks_.empty()) free(take_block(0));
@@ -61,6 +68,14 @@ void StressWorker::finish() {
 void StressWorker::step() {
   if (one_in(16)) receive();
   if (one_in(32)) rare_step();
+  if (one_in(churn_odds)) {
+    // Only where small blocks cost next to nothing, or they would crowd out all else.
+    const bool is_cheap = shared_.plan.is_heap && shared_.mover.has_kernel();
+    const std::size_t slot = any_slot();
+    for (std::size_t left = is_cheap ? 1 + below(most_churns) : 1; left > 0; --left) {
+      churn(slot, below(is_cheap ? largest_swarm : 4));
+    }
+  }
   const bool has_room = live_ < budget_ && blocks_.size() < most_blocks;
   if (blocks_.empty() || (has_room && !one_in(4))) {
     add_block();
@@ -70,19 +85,26 @@ void StressWorker::step() {
 }
 
 void StressWorker::rare_step() {
-  if (one_in(6)) stall(any_slot());
+  if (one_in(2)) stall(any_slot());
   if (shared_.device && one_in(10)) replace_stream(any_slot());
   if (shared_.device && shared_.can_capture && one_in(24)) capture();
   if (graph_ && one_in(4)) replay();
-  if (one_in(std::size_t{16} * shared_.plan.threads)) trim();
+  if (one_in(std::size_t{4} * shared_.plan.threads)) trim();
   // From half of this thread's share of the limit to one and a half times it.
   if (one_in(12)) budget_ = shared_.plan.limit / shared_.plan.threads / 100 * (50 + below(101));
 }
 
 std::size_t StressWorker::pick_size() {
-  std::size_t bytes = largest_ / 6 + below(largest_ - largest_ / 6);
-  // The rest spread evenly over the powers of two.
-  if (!one_in(16)) bytes = 1 + below(largest_ >> below(std::bit_width(largest_)));
+  if (!one_in(16)) return any_size_to(largest_);
+  return mostly_whole_words(largest_ / 6 + below(largest_ - largest_ / 6));
+}
+
+/// Spread evenly over the powers of two.
+std::size_t StressWorker::any_size_to(std::size_t most) {
+  return mostly_whole_words(1 + below(most >> below(std::bit_width(most))));
+}
+
+std::size_t StressWorker::mostly_whole_words(std::size_t bytes) {
   return one_in(8) ? bytes : (bytes + 3) / 4 * 4;
 }
 
@@ -107,14 +129,39 @@ void* StressWorker::allocate(std::size_t bytes, std::size_t slot) {
   }
 }
 
+void StressWorker::write(std::span<const Pattern> patterns, std::size_t slot) {
+  const bool by_cpu = shared_.plan.is_heap && shared_.memory.host_accessible && !one_in(4);
+  checker_.write(patterns, by_cpu ? StreamRef{no_stream} : StreamRef{streams_[slot]});
+}
+
+/// Replaces the slot's swarm with `count` new blocks, which can reuse the old ones as they go.
+void StressWorker::churn(std::size_t slot, std::size_t count) {
+  std::vector<Pattern> old = std::exchange(swarms_[slot], {});
+  checker_.check(old, streams_[slot], slot, 2);
+  std::vector<Pattern> fresh;
+  while (count + old.size() != 0) {
+    if (below(count + old.size()) < old.size()) {
+      std::swap(old[below(old.size())], old.back());
+      resource_.deallocate(old.back().memory.data(), old.back().memory.size(), streams_[slot]);
+      old.pop_back();
+      continue;
+    }
+    const std::size_t bytes = any_size_to(largest_ / 256);
+    void* pointer = allocate(bytes, slot);
+    count = pointer != nullptr ? count - 1 : 0;
+    if (pointer != nullptr) fresh.emplace_back(Slice{pointer, bytes, shared_.memory}, random_());
+  }
+  write(fresh, slot);
+  swarms_[slot] = std::move(fresh);
+}
+
 void StressWorker::add_block() {
   const std::size_t slot = any_slot();
   const std::size_t bytes = pick_size();
   void* pointer = allocate(bytes, slot);
   if (pointer == nullptr) return;
   const Pattern pattern{{pointer, bytes, shared_.memory}, random_()};
-  const bool by_cpu = shared_.plan.is_heap && shared_.memory.host_accessible && !one_in(4);
-  pattern.write(by_cpu ? StreamRef{no_stream} : StreamRef{streams_[slot]});
+  write({&pattern, 1}, slot);
   blocks_.push_back({pattern, slot});
   live_ += bytes;
 }
@@ -144,14 +191,18 @@ void StressWorker::drop_block() {
   if (one_in(2)) return free(block);
   // It is read on the other stream, and the free on its own stream says so.
   const std::array<StreamRef, 1> others{streams_[block.slot]};
-  checker_.check(block.pattern, streams_[block.slot], block.slot, 2);
+  check(block);
   resource_.deallocate(block.pattern.memory.data(), block.pattern.memory.size(), streams_[home],
                        others);
 }
 
+void StressWorker::check(const Block& block) {
+  checker_.check({&block.pattern, 1}, streams_[block.slot], block.slot, 2);
+}
+
 void StressWorker::free(const Block& block) {
   const Slice& memory = block.pattern.memory;
-  checker_.check(block.pattern, streams_[block.slot], block.slot, 2);
+  check(block);
   resource_.deallocate(memory.data(), one_in(2) ? memory.size() : 0, streams_[block.slot]);
 }
 
@@ -193,6 +244,7 @@ void StressWorker::vacate(std::size_t slot) {
       free(block);
     }
   }
+  churn(slot, 0);
   checker_.let_go(slot);
 }
 
@@ -228,7 +280,8 @@ void StressWorker::capture() {
   const Block output{{{pointer, StressGraph::output_size, shared_.memory}, 0}, slot};
   try {
     const std::shared_lock open{shared_.capturing};
-    graph_ = {{resource_, output.pattern.memory, streams_[slot], largest_ / 2, random_()}, output};
+    graph_ = {{resource_, checker_, output.pattern.memory, streams_[slot], largest_ / 2, random_()},
+              output};
     ++tally_.captures;
   } catch (const std::bad_alloc&) {
     ++tally_.out_of_memory;

@@ -30,6 +30,7 @@ struct StressShared {
   std::optional<Device> device;
   /// A stream that every thread may use.
   StressStream common;
+  Mover mover{memory};
 
   std::atomic<bool> stop{false};
   std::atomic<bool> can_capture{true};
@@ -67,11 +68,16 @@ class StressWorker {
   void step();
   void rare_step();
   std::size_t pick_size();
+  std::size_t any_size_to(std::size_t most);
+  std::size_t mostly_whole_words(std::size_t bytes);
   void* allocate(std::size_t bytes, std::size_t slot);
+  void write(std::span<const Pattern> patterns, std::size_t slot);
+  void churn(std::size_t slot, std::size_t count);
   void add_block();
   Block take_block(std::size_t index);
   void move_to(Block& block, std::size_t slot);
   void drop_block();
+  void check(const Block& block);
   void free(const Block& block);
   void post(const Block& block);
   bool receive();
@@ -93,6 +99,8 @@ class StressWorker {
   Checker checker_;
   std::vector<StressStream> streams_;
   std::vector<Block> blocks_;
+  /// By slot, small blocks that are written and checked together.
+  std::vector<std::vector<Pattern>> swarms_;
   std::size_t live_ = 0;
   std::optional<Replayable> graph_;
 };
