@@ -20,6 +20,8 @@ using detail::driver;
 using detail::home_device;
 using detail::StreamUse;
 
+constexpr std::size_t host_page = 2_MiB;
+
 CUdeviceptr address_of(const ConstSlice& memory) {
   return reinterpret_cast<CUdeviceptr>(memory.data());
 }
@@ -86,7 +88,8 @@ void fill_with(const Slice& memory, const void* pattern, StreamRef stream, const
   // On host virtual memory a memset may not span two pages.
   const CUdeviceptr end = address_of(memory) + memory.size();
   for (CUdeviceptr start = address_of(memory), stop = end; start != end; start = stop) {
-    if (lies_on_host(memory)) stop = std::min<CUdeviceptr>(end, (start / 2_MiB + 1) * 2_MiB);
+    if (lies_on_host(memory))
+      stop = std::min<CUdeviceptr>(end, (start / host_page + 1) * host_page);
     (driver().*memset)(start, word, (stop - start) / sizeof word, use.handle());
   }
 }
