@@ -21,7 +21,7 @@ Backlog::~Backlog() {
     abandon(new (std::nothrow) Entries{std::move(entries_)});
     return;
   }
-  reporting([this] { collect(); });
+  reporting([this] { with_second_try([this] { collect(); }); });
   if (entries_.empty()) return;
   reporting([this] {
     const auto heir = std::make_shared<Backlog>();

@@ -86,7 +86,8 @@ DriverPool::~DriverPool() {
   });
   reporting([this] {
     const RelaxedCapture relaxed;
-    driver().pool_destroy(handle_);  // The driver puts that off until queued frees are over.
+    // The driver puts that off until queued frees are over.
+    with_second_try([this] { driver().pool_destroy(handle_); });
   });
 }
 

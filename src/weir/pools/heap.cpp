@@ -170,12 +170,8 @@ void Heap::free_slowly(Address address, BlockTable::Block block, StreamRef strea
           "another resource. Nothing was changed")};
     }
     state_->ledger.add_credit(block.bytes);
-    try {
-      free_block(address, block, stream, others);
-    } catch (const std::exception&) {
-      // A free cannot fail, so it gets a second try. After that, only leaking the block is safe.
-      free_block(address, block, stream, others);
-    }
+    // After a second failure, only leaking the block is safe.
+    with_second_try([&] { free_block(address, block, stream, others); });
   });
 }
 

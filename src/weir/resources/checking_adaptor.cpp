@@ -32,15 +32,6 @@ bool has_no_work(const StreamUse& use) {
   return driver().stream_query.unchecked(use.handle()) == CUDA_SUCCESS;
 }
 
-/// One failed driver call is not the last word.
-void with_second_try(const auto& action) {
-  try {
-    action();
-  } catch (const std::exception&) {
-    action();
-  }
-}
-
 class Checking final : public ForwardingAdaptor {
  public:
   explicit Checking(const Resource& upstream)

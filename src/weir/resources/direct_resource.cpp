@@ -136,12 +136,8 @@ void DirectResource::deallocate_after(void* pointer, std::size_t /*bytes*/, Stre
   owners_.remove(pointer);
   reporting([&] {
     const Block block = remove(reinterpret_cast<Address>(pointer));
-    try {
-      free_block(block, stream, others);
-    } catch (const std::exception&) {
-      // A free cannot fail, so it gets a second try. After that, only leaking the block is safe.
-      free_block(block, stream, others);
-    }
+    // After a second failure, only leaking the block is safe.
+    with_second_try([&] { free_block(block, stream, others); });
   });
 }
 

@@ -44,13 +44,14 @@ class GraphAllocations final : public MemoryResource {
 
   void deallocate(void* pointer, std::size_t /*bytes*/, StreamRef stream) noexcept override {
     if (!birth_.may_clean_up()) return;
-    detail::reporting([&] {
+    const auto free = [&] {
       const detail::StreamUse use{stream, device_};
       if (use.is_capturing() && !detail::Capture::on(use.handle())) return;  // It will never run.
       if (!use.is_capturing()) use.require_work("free graph memory");
       const ContextScope scope{device_};
       driver().mem_free_async(reinterpret_cast<CUdeviceptr>(pointer), use.handle());
-    });
+    };
+    detail::reporting([&] { detail::with_second_try(free); });
   }
 
   [[nodiscard]] std::string name() const override { return "graph"; }

@@ -25,6 +25,16 @@ void reporting(Action&& action) noexcept {
   }
 }
 
+/// For what must not fail, such as a free: one failed driver call is not the last word.
+template <class Action>
+void with_second_try(const Action& action) {
+  try {
+    action();
+  } catch (const std::exception&) {
+    action();
+  }
+}
+
 /// As in "1.50 GiB".
 std::string format_bytes(std::size_t bytes);
 
