@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs the parsers under libFuzzer. Sourced by ./dev.
+# Runs the targets of tests/fuzz under libFuzzer. Sourced by ./dev.
 
 run_fuzz() {
   local seconds=${1:-600} names=("${@:2}") name pids=() failed=() index
@@ -18,7 +18,8 @@ run_fuzz() {
   allow_sanitizers
   for name in "${names[@]}"; do
     mkdir -p "build-fuzz/corpus/$name"
-    "${launcher[@]}" "build-fuzz/bin/fuzz-$name" "-max_total_time=$seconds" -timeout=30 \
+    LD_LIBRARY_PATH=$PWD/build-fuzz/tests/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+      "${launcher[@]}" "build-fuzz/bin/fuzz-$name" "-max_total_time=$seconds" -timeout=30 \
       "-artifact_prefix=build-fuzz/$name-" "build-fuzz/corpus/$name" &>"build-fuzz/$name.log" &
     pids+=($!)
   done

@@ -23,9 +23,10 @@ void mutate(std::string& input, const std::string& donor) {
 
 }  // namespace
 
-int main() {
+/// The argument, if there is one, is the number of rounds.
+int main(int count, char** arguments) {
   using weir::fuzz::require;
-  constexpr int rounds = 10'000;
+  const int rounds = count > 1 ? std::stoi(arguments[1]) : 10'000;
   const std::vector<std::string> seeds = weir::fuzz::seeds();
   std::string input;
   try {

@@ -11,7 +11,7 @@ namespace weir::fuzz {
 
 /// Valid inputs, from which the others are made.
 std::vector<std::string> seeds();
-/// Whether the parser takes `input`. It throws only if a property does not hold.
+/// Whether the target takes `input`. It throws only if a property does not hold.
 bool accepts(std::string_view input);
 
 inline void require(bool holds, const char* property) {

@@ -1,16 +1,18 @@
 weir_add_test(conformance_test
   SOURCES conformance_capture_test.cpp conformance_contents.cpp conformance_failure_test.cpp
           conformance_fixture.cpp conformance_order_test.cpp conformance_size_test.cpp
-          heap_test.cpp process_test.cpp
-  LIBRARIES weir_test_harness weir
+          conformance_sweep_test.cpp heap_test.cpp process_test.cpp
+  LIBRARIES weir_test_faults weir_test_harness weir
   ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
 
-# A sanitizer is slow on large blocks, so the other resources get only the scenarios with threads.
-# The checking mode writes and reads every block, so it has only its own tests then.
+# A sanitizer is slow on large blocks, so the other resources get only the fault sweep and the
+# scenarios with threads. The checking mode writes and reads every block, so it gets only the sweep.
 if(WEIR_SANITIZE)
+  target_compile_definitions(conformance_test PRIVATE WEIR_SANITIZED)
+  set(wanted */device.*:*/host.*:*S17_*/owned:Sweep.*:*Thread*:*FreesOnOtherStreams*:Heap.*:Process.*)
   set_property(TEST conformance_test.0 conformance_test.1 conformance_test.2 conformance_test.3
     APPEND PROPERTY ENVIRONMENT
-    "GTEST_FILTER=*/device.*:*/host.*:*Thread*:*FreesOnOtherStreams*:Heap.*:Process.*-Conformance/*check*")
+    "GTEST_FILTER=${wanted}-Conformance/*check*Thread*:Conformance/*check*FreesOnOtherStreams*")
 endif()
 
 add_test(NAME Conformance.HostWithNoDriver

@@ -1,7 +1,7 @@
 // The resources that the conformance suite runs on. To add one, add a row: by_spec(spec, traits),
 // or {name, [](std::size_t limit) { return ...; }, traits}.
 //
-// Only conformance_fixture.cpp includes this, so a new row compiles quickly.
+// Only conformance_subject.cpp includes this, so a new row compiles quickly.
 #pragma once
 
 #include <weir/weir.hpp>

@@ -18,35 +18,6 @@ namespace weir::test {
 
 constexpr std::size_t page = 2_MiB;
 
-enum StreamKind : unsigned {
-  owned = 1U << 0,
-  raw = 1U << 1,
-  legacy = 1U << 2,
-  per_thread = 1U << 3,
-  /// no_stream, with the CPU doing the work. Only for resources that need no driver.
-  none = 1U << 4,
-
-  gpu_streams = owned | raw | legacy | per_thread,
-  all_streams = gpu_streams | none,
-};
-
-class TestStream {
- public:
-  explicit TestStream(StreamKind kind);
-
-  /// Does not wait for its work.
-  void destroy();
-  void wait() const;
-  /// Null for no_stream.
-  [[nodiscard]] CUstream get() const { return ref_.handle(); }
-  operator StreamRef() const { return ref_; }
-
- private:
-  std::optional<Stream> owned_;
-  std::optional<RawStream> raw_;
-  StreamRef ref_ = no_stream;
-};
-
 /// A stall. If the host may rightly wait for it, it soon ends by itself.
 class Hold {
  public:

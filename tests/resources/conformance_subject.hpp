@@ -1,12 +1,15 @@
-// What the conformance suite needs to know about a resource.
+// What the conformance suite needs to know about a resource, and the streams that it tries.
 #pragma once
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <weir/resources/resource.hpp>
+
+#include "support/raw.hpp"
 
 namespace weir::test {
 
@@ -48,5 +51,35 @@ struct Subject {
 Subject by_spec(const std::string& spec, unsigned traits);
 /// The table of conformance.hpp.
 const std::vector<Subject>& subjects();
+
+enum StreamKind : unsigned {
+  owned = 1U << 0,
+  raw = 1U << 1,
+  legacy = 1U << 2,
+  per_thread = 1U << 3,
+  /// no_stream, with the CPU doing the work. Only for resources that need no driver.
+  none = 1U << 4,
+
+  gpu_streams = owned | raw | legacy | per_thread,
+  all_streams = gpu_streams | none,
+};
+
+class TestStream {
+ public:
+  explicit TestStream(StreamKind kind);
+
+  /// Does not wait for its work.
+  void destroy();
+  void wait() const;
+  /// Null for no_stream.
+  [[nodiscard]] CUstream get() const { return ref_.handle(); }
+  [[nodiscard]] const std::optional<Stream>& as_owned() const { return owned_; }
+  operator StreamRef() const { return ref_; }
+
+ private:
+  std::optional<Stream> owned_;
+  std::optional<RawStream> raw_;
+  StreamRef ref_ = no_stream;
+};
 
 }  // namespace weir::test

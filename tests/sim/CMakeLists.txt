@@ -24,6 +24,9 @@ set_target_properties(weir_sim PROPERTIES
 
 # Pass this to weir_add_test as its ENVIRONMENT to run on the simulated driver.
 set(WEIR_SIM_ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/sim CACHE INTERNAL "")
+if(WEIR_FUZZ)
+  return()
+endif()
 
 # Suites named Driver* also pass on a GPU. Those named Sim* skip there.
 weir_add_test(sim_test

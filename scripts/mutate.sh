@@ -1,0 +1,83 @@
+# shellcheck shell=bash
+# Breaks a copy of the library in several ways, and demands that each is caught. Sourced by ./dev.
+
+# each_mutation ACTION: calls ACTION NAME FILE OLD NEW. OLD occurs once in src/weir/FILE.
+each_mutation() {
+  "$1" fence-not-awaited runtime/fence.cpp \
+    'driver().stream_wait_event(stream, event(), 0U);' 'static_cast<void>(stream);'
+  "$1" no-late-fence pools/lanes.cpp \
+    'parcel.batch.fences.push_back(parcel.timeline->request(parcel.from_this_thread));' ''
+  "$1" no-fence-on-raw-stream pools/lanes.cpp \
+    'batch.fences.push_back(fence ? fence : drain_fence(context));' ''
+  "$1" view-unmapped-early pools/views.cpp 'if (!poll_all(fences)) continue;' ''
+  "$1" view-handed-out-twice pools/placer.cpp 'cut_out(free, use.parts);' ''
+  "$1" block-handed-out-twice pools/lane.hpp 'std::exchange(last_, {}).start' 'last_.start'
+}
+
+check_mutation() {
+  local text
+  text=$(<"src/weir/$2")
+  [[ $text == *"$3"* && ${text#*"$3"} != *"$3"* ]] ||
+    die "the mutation $1 no longer applies: src/weir/$2 must have '$3' exactly once." \
+      "Bring it up to date in scripts/mutate.sh."
+}
+
+# Keeps the times of unchanged files, so that they are not compiled again.
+copy_sources() {
+  local file
+  while read -r file; do
+    cmp -s "$file" "$mutant/source/$file" || install -D -m 644 "$file" "$mutant/source/$file"
+  done < <(find CMakeLists.txt cmake python src traces -type f)
+}
+
+# verdict LOG COMMAND...: prints how it ends on the simulated driver. A hang is no finding.
+verdict() {
+  local status=0
+  LD_LIBRARY_PATH=$PWD/build/tests/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+    timeout 300 "${@:2}" &>"$1" || status=$?
+  case $status in
+    0) echo passes ;;
+    1) echo fails ;;
+    134 | 139) echo crashes ;;
+    *) echo "ends with status $status" ;;
+  esac
+}
+
+# Builds the copy, and sets the caller's `stress` and `suite` to their verdicts.
+judge_copy() {
+  build "$mutant" --target weir weir_command &>"$mutant/$1.build.log" ||
+    die "the copy does not build. See $mutant/$1.build.log"
+  stress=$(verdict "$mutant/$1.stress.log" "$mutant/bin/weir" stress --limit 64MiB --seed 1 \
+    --operations 200000)
+  suite=$(verdict "$mutant/$1.suite.log" env "LD_PRELOAD=$PWD/$mutant/lib/libweir.so" \
+    build/tests/conformance_test --gtest_fail_fast '--gtest_filter=Conformance/device.*')
+  printf '%-24s stress %-9s suite %s\n' "$1" "$stress" "$suite"
+}
+
+try_mutation() {
+  local text stress suite
+  copy_sources
+  text=$(<"src/weir/$2")
+  printf '%s\n' "${text%%"$3"*}$4${text#*"$3"}" >"$mutant/source/src/weir/$2"
+  judge_copy "$1"
+  [[ "$stress $suite" =~ fails|crashes ]] || survivors+=("$1")
+}
+
+run_mutate() {
+  [[ $# == 0 || $* == --check ]] || die "./dev mutate takes only --check"
+  each_mutation check_mutation
+  [[ $# == 0 ]] || return 0
+
+  local mutant=build-mutate survivors=() stress suite
+  fetch_missing GTest
+  configure build -DWEIR_BUILD_TESTS=ON
+  build build --target conformance_test
+  copy_sources
+  WEIR_WERROR=OFF configure "$mutant" -S "$mutant/source" -DWEIR_BUILD_TESTS=OFF \
+    -DWEIR_BUILD_BENCH=OFF -DWEIR_INSTALL=OFF "-DWEIR_DEPS_DIR=${deps:?}"
+  judge_copy unchanged
+  [[ "$stress $suite" == "passes passes" ]] ||
+    die "the unchanged library must pass first. See $mutant/unchanged.*.log"
+  each_mutation try_mutation
+  ((${#survivors[@]} == 0)) || die "nothing caught: ${survivors[*]}. The logs are in $mutant/."
+}
