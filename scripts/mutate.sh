@@ -10,7 +10,7 @@ each_mutation() {
   "$1" no-fence-on-raw-stream pools/lanes.cpp \
     'batch.fences.push_back(fence ? fence : drain_fence(context));' ''
   "$1" view-unmapped-early pools/views.cpp 'if (!poll_all(fences)) continue;' ''
-  "$1" view-handed-out-twice pools/placer.cpp 'cut_out(free, use.parts);' ''
+  "$1" graph-block-handed-out pools/arenas.cpp 'if (!graph->poll()) fences.push_back(graph);' ''
   "$1" block-handed-out-twice pools/lane.hpp 'std::exchange(last_, {}).start' 'last_.start'
 }
 
@@ -30,17 +30,19 @@ copy_sources() {
   done < <(find CMakeLists.txt cmake python src traces -type f)
 }
 
-# verdict LOG COMMAND...: prints how it ends on the simulated driver. A hang is no finding.
+# verdict LOG COMMAND...: prints how it ends on the simulated driver. Only a check that
+# says what is wrong counts as failing, and not a mere crash or hang.
 verdict() {
   local status=0
   LD_LIBRARY_PATH=$PWD/build/tests/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
     timeout 300 "${@:2}" &>"$1" || status=$?
-  case $status in
-    0) echo passes ;;
-    1) echo fails ;;
-    134 | 139) echo crashes ;;
-    *) echo "ends with status $status" ;;
-  esac
+  if ((status == 0)); then
+    echo passes
+  elif grep -qE 'the stress test failed|: Failure$' "$1"; then
+    echo fails
+  else
+    echo "ends with status $status"
+  fi
 }
 
 # Builds the copy, and sets the caller's `stress` and `suite` to their verdicts.
@@ -60,7 +62,7 @@ try_mutation() {
   text=$(<"src/weir/$2")
   printf '%s\n' "${text%%"$3"*}$4${text#*"$3"}" >"$mutant/source/src/weir/$2"
   judge_copy "$1"
-  [[ "$stress $suite" =~ fails|crashes ]] || survivors+=("$1")
+  [[ "$stress $suite" == *fails* ]] || survivors+=("$1")
 }
 
 run_mutate() {
