@@ -39,7 +39,7 @@ function(weir_add_test name)
   endforeach()
 endfunction()
 
-foreach(folder sim support faults runtime pools resources buffers graphs plugins debugging tools fuzz python)
+foreach(folder sim support faults runtime pools resources buffers graphs plugins debugging tools fuzz python docs)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

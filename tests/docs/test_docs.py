@@ -1,0 +1,77 @@
+"""The manual's links lead somewhere, and its snippets compile or run."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+PYTHON_CONTEXT = """
+import cuda.core, torch, weir
+device = cuda.core.Device(0)
+device.set_current()
+stream = device.create_stream()
+def train(): torch.ones(9, device="cuda")
+"""
+
+
+def snippets(*languages):
+    for page in PAGES:
+        text = page.read_text()
+        for match in FENCE.finditer(text):
+            if match[1] in languages:
+                yield page, text.count("\n", 0, match.start(2)) + 1, match[2]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    text = FENCE.sub("", page.read_text())
+    for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"]+)', text):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_c_and_cpp_snippets_compile(tmp_path):
+    if "WEIR_DOCS_NVCC" not in os.environ:
+        pytest.skip("needs nvcc, RMM and DLPack, as CTest gives them")
+    source = '#include "docs/context.cuh"\n'
+    for page, line, code in snippets("c", "cpp"):
+        body = f'#line {line} "{page}"\n' + re.sub(r"(?m)^#include.*", "", code)
+        if not code.startswith("TEST"):
+            body = f"void line_{line}() {{\n{body}}}"
+        source += f"namespace manual::{page.stem}_md {{\n{body}\n}}\n"
+    assert source.count("namespace manual::") > 10
+    (tmp_path / "snippets.cu").write_text(source)
+    command = [*os.environ["WEIR_DOCS_NVCC"].split("|"), "-std=c++20", "-w"]
+    command += ["--fdevice-syntax-only", "-ptx", "snippets.cu"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+
+def test_cmake_snippets_are_those_of_the_package_test():
+    tested = (ROOT / "tests/package/CMakeLists.txt").read_text()
+    names = {"<url>": "${WEIR_URL}", "<commit>": "${WEIR_COMMIT}", "(app": "(consumer"}
+    for _, _, code in snippets("cmake"):
+        for line in code.splitlines():
+            assert re.sub(r"<\w+>|\(app", lambda match: names[match[0]], line) in tested
+
+
+@pytest.mark.parametrize("code", [code for _, _, code in snippets("python")], ids=lambda _: "")
+def test_python_snippets_run(code, tmp_path):
+    compile(code, "snippet", "exec")
+    pytest.importorskip("cuda.core")
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a real GPU")
+    subprocess.run([sys.executable, "-c", PYTHON_CONTEXT + code], cwd=tmp_path, check=True)
