@@ -63,6 +63,24 @@ TEST(Framework, ALateFreeNeverTouchesADeadStreamOrItsSuccessor) {
   EXPECT_EQ(memory.statistics().live_bytes, 0U);
 }
 
+TEST(Framework, APoolNumbersItsSegmentsInTheOrderItTookThem) {
+  WEIR_REQUIRE_GPU();
+  const DeviceResource memory{Device{0}};
+  const Stream stream{Device{0}};
+  PrivatePool pool{memory, 0, ignore_segments};
+  pool.keep_segments_whole();
+  Buffer hole{memory, 32_MiB, no_stream};
+  const PrivatePool::Piece first = pool.allocate(32_MiB, stream);
+  hole.close();
+  const PrivatePool::Piece second = pool.allocate(32_MiB, stream);
+  ASSERT_EQ(pool.segments().size(), 2U);
+  for (const PrivatePool::Piece& segment : pool.segments()) {
+    EXPECT_EQ(segment.number, segment.start == first.start ? 0 : 1);
+  }
+  for (const auto& block : {first, second}) pool.deallocate(block.start, block.size, {});
+  pool.release();
+}
+
 TEST(Framework, APoolsBlockServesOnlyItsStreamAndWaitsForOthers) {
   WEIR_REQUIRE_GPU();
   const DeviceResource memory{Device{0}};

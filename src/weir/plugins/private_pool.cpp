@@ -19,6 +19,7 @@ struct PrivatePool::State final : Seams {
     Address start = 0;
     std::uint64_t key = 0;
     CUstream stream = nullptr;
+    int number = 0;
   };
   struct Waiting {
     Range range;
@@ -28,7 +29,6 @@ struct PrivatePool::State final : Seams {
   State(const Resource& resource, int gpu, Observer watcher)
       : upstream{resource}, device{gpu}, observer{std::move(watcher)} {
     // Only neighbours in virtual memory are one range to a copy.
-    const Heap* heap = heap_behind(upstream);
     joins = heap != nullptr && heap->stitches() && home_device(upstream.attributes()) >= 0;
   }
 
@@ -76,9 +76,11 @@ struct PrivatePool::State final : Seams {
   Resource upstream;
   int device;
   Observer observer;
+  const Heap* heap = heap_behind(upstream);
   bool joins = false;
   bool whole = false;
   std::size_t held = 0;
+  int taken = 0;
   /// By end.
   absl::btree_map<Address, Segment> segments;
   std::map<std::uint64_t, FreeSet> free;
@@ -102,7 +104,10 @@ PrivatePool::Piece PrivatePool::allocate(std::size_t bytes, StreamRef stream) {
   State& pool = *state_;
   const std::uint64_t key = key_of(stream, pool.device);
   const std::size_t roomy = pool.whole ? 0 : std::min(pool.held, State::roomy_segment);
-  std::size_t size = bytes;
+  // PyTorch asks a user's allocator only for whole pages, and some map the size as it comes.
+  const std::size_t least =
+      pool.heap != nullptr ? bytes : std::max(bytes, round_up(bytes, State::least_segment));
+  std::size_t size = least;
   if (bytes < State::roomy_segment) size = round_up(std::max(bytes, roomy), State::least_segment);
 
   // A graph can run on any stream at any time, so it needs memory that no work can still touch.
@@ -110,12 +115,16 @@ PrivatePool::Piece PrivatePool::allocate(std::size_t bytes, StreamRef stream) {
   try {
     pointer = pool.upstream.allocate(size, no_stream);
   } catch (const std::bad_alloc&) {
-    if (size == bytes) throw;
-    size = bytes;
+    if (size == least) throw;
+    size = least;
     pointer = pool.upstream.allocate(size, no_stream);
   }
   const auto start = reinterpret_cast<Address>(pointer);
-  pool.segments.emplace(start + size, State::Segment{start, key, stream.handle()});
+  if (start % unit != 0) {
+    pool.upstream.deallocate(pointer, size, no_stream);
+    throw InvalidArgument{"a pool's own allocator must return memory that is aligned to 256 bytes"};
+  }
+  pool.segments.emplace(start + size, State::Segment{start, key, stream.handle(), pool.taken++});
   pool.held += size;
   pool.free_for(key).insert({start, start + size});
   pool.observer(Change::added, State::piece({start, start + size}, stream.handle()));
@@ -176,7 +185,7 @@ std::vector<PrivatePool::Piece> PrivatePool::segments() const {
         all.back().start + all.back().size == next.start) {
       all.back().size += next.size;
     } else {
-      all.push_back(next);
+      all.emplace_back(next).number = segment.number;
     }
   }
   return all;

@@ -22,6 +22,8 @@ class WEIR_API PrivatePool {
     std::size_t size = 0;
     /// The one that it serves. It may be gone.
     CUstream stream = nullptr;
+    /// In segments(), how many the pool had taken before this one.
+    int number = 0;
   };
   enum class Change { added, removed };
   using Observer = std::function<void(Change, const Piece& segment)>;
@@ -37,7 +39,8 @@ class WEIR_API PrivatePool {
   /// From now on, a block takes all of its segment.
   void keep_segments_whole() noexcept;
 
-  /// `bytes` is a multiple of default_alignment. Throws OutOfMemory.
+  /// `bytes` is a multiple of default_alignment. Throws OutOfMemory, or InvalidArgument if the
+  /// other resource does not align to that.
   Piece allocate(std::size_t bytes, StreamRef stream);
   /// The same without growing. Empty if nothing fits.
   Piece reuse(std::size_t bytes, StreamRef stream);

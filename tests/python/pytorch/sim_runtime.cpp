@@ -105,6 +105,10 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
                     reinterpret_cast<CUstreamCaptureStatus*>(status),
                     reinterpret_cast<cuuint64_t*>(id), graph, nodes, count);
 }
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  return DRIVER(cuThreadExchangeStreamCaptureMode, 10010,
+                reinterpret_cast<CUstreamCaptureMode*>(mode));
+}
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   return DRIVER(cuStreamBeginCapture, 10010, stream, static_cast<CUstreamCaptureMode>(mode));
 }

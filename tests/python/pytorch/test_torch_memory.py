@@ -1,4 +1,5 @@
 import ctypes
+import os
 import pickle
 import subprocess
 import sys
@@ -116,7 +117,8 @@ def test_record_stream_delays_reuse(torch, kernels, empty, cap):
     assert (copy == 1).all()
 
 
-def test_an_external_stream_may_die_before_its_tensors(torch, empty, cap):
+@pytest.mark.parametrize("records", [False, True])
+def test_an_external_stream_may_die_before_its_tensors(torch, empty, cap, records):
     runtime = ctypes.CDLL(None)
     if not hasattr(runtime, "cudaStreamDestroy"):
         runtime = ctypes.CDLL(f"libcudart.so.{torch.version.cuda.partition('.')[0]}")
@@ -127,6 +129,8 @@ def test_an_external_stream_may_die_before_its_tensors(torch, empty, cap):
         for _ in range(5):
             empty(64)
         tensor = empty(64)
+        if records:
+            tensor.record_stream(torch.cuda.current_stream())
     assert torch.cuda.memory_stats()["num_alloc_retries"] == 0
     assert runtime.cudaStreamDestroy(handle) == 0
     del tensor
@@ -150,6 +154,17 @@ def test_the_profiler_sees_allocations(torch, empty):
     usage = {event.key: event.device_memory_usage for event in profile.key_averages()}
     assert usage["aten::empty"] == 8 * MIB
     assert usage["[memory]"] == -8 * MIB
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_may_drop_a_tensor_under_the_profiler(torch, empty):
+    tensor = empty(8)
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, profile_memory=True):
+        if (worker := os.fork()) == 0:
+            del tensor
+            os._exit(0)
+    assert os.waitpid(worker, 0)[1] == 0
 
 
 def test_history_opens_in_the_viewer_and_replays(torch, empty, tmp_path):

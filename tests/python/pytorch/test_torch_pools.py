@@ -1,5 +1,11 @@
+import ctypes
+import gc
+from ctypes import c_size_t, c_void_p
+
 import pytest
 
+import driver
+import weir
 from weir._paths import LIBRARY
 
 MIB = 2**20
@@ -8,6 +14,33 @@ pytestmark = pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 
 def spans(*tensors):
     return sorted((t.data_ptr(), t.data_ptr() + t.nbytes) for t in tensors)
+
+
+class Source:
+    """A user's allocator for a MemPool, on cuMemAlloc."""
+
+    def __init__(self, torch):
+        self.sizes = []
+        self.has_room = lambda: True
+        self.offset = 0
+        self._functions = [
+            ctypes.CFUNCTYPE(c_void_p, c_size_t)(self._allocate),
+            ctypes.CFUNCTYPE(None, c_void_p)(lambda at: driver.call("cuMemFree", at - self.offset)),
+        ]
+        addresses = [ctypes.cast(function, c_void_p).value for function in self._functions]
+        self.allocator = torch._C._cuda_customAllocator(*addresses)
+
+    def _allocate(self, size):
+        self.sizes.append(size)
+        return driver.made_by("cuMemAlloc", size) + self.offset if self.has_room() else None
+
+
+@pytest.fixture
+def source(torch):
+    source = Source(torch)
+    yield source
+    gc.collect()
+    torch.cuda.empty_cache()  # while its functions live
 
 
 def test_a_graph_keeps_its_memory_until_it_goes(torch, empty):
@@ -145,8 +178,6 @@ def test_a_mem_pool_keeps_its_own_memory(torch, empty):
 
 
 def test_a_mem_pool_takes_a_users_allocator(torch, empty):
-    import weir
-
     plugin = torch.cuda.CUDAPluggableAllocator(str(LIBRARY), "weir_malloc", "weir_free")
     source = weir.default_resource(0)
     base = source.statistics().live_bytes
@@ -157,6 +188,41 @@ def test_a_mem_pool_takes_a_users_allocator(torch, empty):
     assert source.statistics().live_bytes == base + 60 * MIB
     del tensors, pool
     assert source.statistics().live_bytes == base
+
+
+def test_a_users_allocator_leaves_a_capture_whole(torch, empty, source):
+    pool = torch.cuda.MemPool(source.allocator)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool.id):
+        empty(4)
+    assert source.sizes == [4 * MIB]
+    graph.replay()
+
+
+def test_the_heap_gives_way_to_a_users_allocator(torch, empty, source):
+    heap = weir.default_resource(0)
+    base = heap.statistics().held_bytes
+    source.has_room = lambda: heap.statistics().held_bytes <= base
+    empty(64)
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool(source.allocator)):
+        assert empty(64).is_cuda
+
+
+def test_a_users_allocator_is_asked_for_whole_pages(torch, empty, source):
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool(source.allocator)):
+        empty(21)
+        source.has_room = lambda: False
+        for size in (23, 1.5):
+            with torch.cuda.stream(torch.cuda.Stream()), pytest.raises(torch.OutOfMemoryError):
+                empty(size)
+    assert {size % (2 * MIB) for size in source.sizes} == {0}
+
+
+def test_a_users_allocator_must_align(torch, empty, source):
+    source.offset = 16
+    pool = torch.cuda.MemPool(source.allocator)
+    with torch.cuda.use_mem_pool(pool), pytest.raises(RuntimeError, match="aligned to 256"):
+        empty(2)
 
 
 def test_a_mem_pool_can_serve_when_the_gpu_is_full(torch, empty, cap):

@@ -1,11 +1,16 @@
 #include "allocator.hpp"
 
 #include <c10/core/impl/GPUTrace.h>
+#include <pthread.h>
 
 #include <algorithm>
 
 namespace weir::pytorch {
 namespace {
+
+/// In a process forked after a GPU was used, such as a DataLoader worker. Its tensors are the
+/// parent's, and the lock may have been copied while it was held.
+bool is_forked = false;
 
 void delete_storage(void* pointer) {
   if (const auto* tracer = c10::impl::GPUTrace::get_trace()) {
@@ -31,7 +36,10 @@ Gpu& Allocator::gpu(DeviceIndex device) {
   if (Gpu* known = used_gpu(device)) return *known;
   const Lock lock{books_.lock};
   std::atomic<Gpu*>& slot = gpus_.at(static_cast<std::size_t>(device));
-  if (slot == nullptr) slot = new Gpu{device, books_};
+  if (slot == nullptr) {
+    slot = new Gpu{device, books_};
+    pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
+  }
   return *slot;
 }
 
@@ -93,7 +101,7 @@ void* Allocator::raw_alloc_with_stream(std::size_t bytes, cudaStream_t stream) {
 }
 
 void Allocator::raw_delete(void* pointer) {
-  if (pointer == nullptr) return;
+  if (pointer == nullptr || is_forked) return;
   Gpu::deallocate(books_, pointer, books_.history.gather(caching::RecordContext::ALL));
 }
 
@@ -104,7 +112,7 @@ void Allocator::recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream str
   const TorchStream user = gpu(stream.device_index()).name(stream);
   Block& block = block_at(data.get());
   // An ExternalStream with the block's own handle may be a later stream.
-  const bool is_own = user == block.stream && user.lasting != nullptr;
+  const bool is_own = user == block.stream && block.gpu->visit(user) == block.stream_key;
   if (!is_own && std::ranges::count(block.others, user) == 0) block.others.push_back(user);
 }
 

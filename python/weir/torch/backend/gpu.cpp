@@ -34,8 +34,17 @@ Block Gpu::describe(std::size_t bytes, const c10::cuda::CUDAStream& stream,
                     const Context& context) {
   // A size too large to round is left for the heap to refuse.
   const std::size_t size = std::max(bytes, (bytes + block_step - 1) / block_step * block_step);
-  return {
-      .gpu = this, .size = size, .requested = bytes, .stream = name(stream), .context = context};
+  const TorchStream own = name(stream);
+  return {.gpu = this,
+          .size = size,
+          .requested = bytes,
+          .stream = own,
+          .stream_key = visit(own),
+          .context = context};
+}
+
+std::uint64_t Gpu::visit(const TorchStream& stream) {
+  return stream.lasting != nullptr ? 0 : late_frees_.visit(stream.ref());
 }
 
 void* Gpu::allocate(std::size_t bytes, const c10::cuda::CUDAStream& stream,
@@ -48,7 +57,6 @@ void* Gpu::allocate(std::size_t bytes, const c10::cuda::CUDAStream& stream,
     const auto piece = pool.memory.allocate(block.size, block.stream.ref());
     return enter(std::move(block), pool, piece);
   }
-  if (block.stream.lasting == nullptr) block.stream_key = late_frees_.visit(block.stream.ref());
   const bool may_grow = counters.allocated() + block.size > high_water_;
   lock.unlock();
   if (may_grow) run_free_callbacks();

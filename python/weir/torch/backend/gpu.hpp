@@ -94,6 +94,8 @@ class Gpu {
   void restore(Block block, MempoolId_t pool);
 
   TorchStream name(const c10::cuda::CUDAStream& stream);
+  /// Frees what waited for a live stream, and returns its Block::stream_key.
+  std::uint64_t visit(const TorchStream& stream);
 
   /// Adds a user. A pool takes its segments from `source`, if the first user has one.
   Pool& open_pool(MempoolId_t id, const std::shared_ptr<caching::CUDAAllocator>& source);

@@ -1,4 +1,6 @@
 // The part of Gpu that keeps private pools: those of graphs, and MemPool.
+#include <c10/cuda/CUDAGraphsC10Utils.h>
+
 #include <algorithm>
 
 #include <weir/runtime/error.hpp>
@@ -11,11 +13,13 @@ namespace {
 /// The allocator that a user gave to a MemPool.
 class UsersAllocator final : public MemoryResource {
  public:
-  explicit UsersAllocator(std::shared_ptr<caching::CUDAAllocator> source)
-      : source_{std::move(source)} {}
+  UsersAllocator(std::shared_ptr<caching::CUDAAllocator> source, Resource heap)
+      : source_{std::move(source)}, heap_{std::move(heap)} {}
 
   void* allocate(std::size_t bytes, StreamRef /*stream*/, std::size_t /*alignment*/) override {
-    if (void* pointer = source_->raw_alloc(bytes)) return pointer;
+    if (void* pointer = try_allocate(bytes)) return pointer;
+    heap_.trim();  // Its idle pages are on the same GPU.
+    if (void* pointer = try_allocate(bytes)) return pointer;
     throw OutOfMemory{"the MemPool's own allocator has no more memory"};
   }
   void deallocate(void* pointer, std::size_t /*bytes*/, StreamRef /*stream*/) noexcept override {
@@ -23,7 +27,17 @@ class UsersAllocator final : public MemoryResource {
   }
 
  private:
+  void* try_allocate(std::size_t bytes) {
+    // Or its cudaMalloc would kill a capture.
+    const c10::cuda::CUDAStreamCaptureModeGuard relaxed{cudaStreamCaptureModeRelaxed};
+    void* pointer = source_->raw_alloc(bytes);
+    // Or the next kernel launch would report it.
+    if (pointer == nullptr) static_cast<void>(cudaGetLastError());
+    return pointer;
+  }
+
   std::shared_ptr<caching::CUDAAllocator> source_;
+  Resource heap_;
 };
 
 }  // namespace
@@ -41,7 +55,8 @@ Pool& Gpu::open_pool(MempoolId_t id, const std::shared_ptr<caching::CUDAAllocato
     books_.history.record(action, {index, segment.start, segment.size, handle_of(segment), id},
                           nullptr);
   };
-  const Resource upstream = foreign ? Resource{std::make_shared<UsersAllocator>(source)} : memory;
+  const Resource upstream =
+      foreign ? Resource{std::make_shared<UsersAllocator>(source, memory)} : memory;
   Pool& opened = pools_.try_emplace(id, id, upstream, index, observer).first->second;
   ++opened.users;
   return opened;

@@ -11,6 +11,8 @@ caching::SegmentInfo segment_of(const Gpu& gpu, const detail::PrivatePool::Piece
                                 const BlocksInOrder& blocks) {
   caching::SegmentInfo segment;
   segment.device = gpu.index;
+  // Ranks must register a pool's segments with NCCL in the same order, whatever their addresses.
+  segment.registration_counter = piece.number;
   segment.address = reinterpret_cast<std::uintptr_t>(piece.start);
   segment.total_size = piece.size;
   segment.stream = handle_of(piece);
