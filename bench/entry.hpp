@@ -4,17 +4,24 @@
 #include <utility>
 #include <vector>
 
-#include "measure.hpp"
+#include "cases/churn.hpp"
+#include "cases/cold_start.hpp"
+#include "cases/handover.hpp"
+#include "cases/job.hpp"
+#include "cases/overlap.hpp"
 #include "table.hpp"
 
 namespace weir::bench {
 
-/// An allocator in the comparison.
+/// An allocator in the comparison. It sits out the cases that are null.
 struct Entry {
+  template <class Case>
+  using Measure = Measurement (*)(const Case&);
+
   Row row;
-  Measurement (*churn)(const Churn&);
-  /// Null if it does not replay logs.
-  Measurement (*job)(const Job&);
+  Measure<Churn> basic_churn = nullptr, churn = nullptr;
+  Measure<Sizes> handover = nullptr, overlap = nullptr, cold_start = nullptr;
+  Measure<Job> job = nullptr;
 };
 
 inline std::vector<Entry>& entries() {
@@ -22,14 +29,23 @@ inline std::vector<Entry>& entries() {
   return all;
 }
 
-enum class Logs { no, yes };
+/// Each includes the one before.
+enum class Cases { basic, streams, all };
 
 /// Call it in the initialiser of a variable at namespace scope.
-template <class Allocator>
-bool enter(Role role, std::string name, Logs logs = Logs::yes) {
-  entries().push_back({{role, std::move(name)},
-                       measure_churn<Allocator>,
-                       logs == Logs::yes ? measure_job<Allocator> : nullptr});
+template <class Allocator, Cases cases = Cases::all>
+bool enter(Role role, std::string name) {
+  Entry entry{{role, std::move(name)}, measure_churn<Allocator>};
+  if constexpr (cases >= Cases::streams) {
+    entry.churn = measure_churn<Allocator>;
+    entry.handover = measure_handover<Allocator>;
+    entry.overlap = measure_overlap<Allocator>;
+  }
+  if constexpr (cases == Cases::all) {
+    entry.cold_start = measure_cold_start<Allocator>;
+    entry.job = measure_job<Allocator>;
+  }
+  entries().push_back(std::move(entry));
   return true;
 }
 

@@ -23,9 +23,7 @@ constexpr int launches = 20;
 
 template <class Action>
 double microseconds(const Action& action) {
-  const auto start = Clock::now();
-  action();
-  return Seconds{Clock::now() - start}.count() * 1e6;
+  return time_of(action).count() * 1e6;
 }
 
 /// Each temporary is written, and freed once the next one exists.

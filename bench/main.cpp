@@ -1,51 +1,156 @@
 #include <benchmark/benchmark.h>
 
+#include <cstdlib>
 #include <exception>
 #include <functional>
 #include <iostream>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include <weir/runtime/device.hpp>
 
 #include "entry.hpp"
+#include "watchdog.hpp"
 
 namespace weir::bench {
 namespace {
 
+constexpr std::chrono::seconds cell_time_bound{20};
+
+Table timings(const std::string& title, int decimals) {
+  return {title + " (times faster than the fastest peer)", decimals, true};
+}
+
 struct Results {
-  Table latency{
-      "One free and one allocation, in ns for each thread (times faster than the fastest peer)", 0,
-      true};
-  Table job_time{"One warm pass of each log, in ms (times faster than the fastest peer)", 2, true};
+  Table basic = timings("One free and one allocation, in ns for each thread", 0);
+  Table busy = timings("The same with kernels queued on the streams, in ns", 0);
+  Table handover = timings("One thread allocates and another frees, in ns for each block", 0);
+  Table streams = timings("Threads and streams in unequal numbers, in ns for each thread", 0);
+  Table million = timings("One free and one allocation among a million live blocks, in ns", 0);
+  Table overlap = timings("Four streams that allocate, launch and free, in ms", 1);
+  Table cold_start = timings("A cold start to 20 GiB, in ms", 1);
   Table job_memory{"Peak held over peak live bytes, in a first pass", 3, false};
+  Table first_pass = timings("The first pass of each log, in ms", 1);
+  Table warm_pass = timings("One warm pass of each log, in ms", 2);
+  Table first_tail = timings("The 99.9th percentile of a call in the first pass, in us", 1);
+  Table warm_tail = timings("The 99.9th percentile of a call in a warm pass, in us", 2);
   bool weir_failed = false;
+
+  void add_log_figures(const Row& row, const std::string& column, const Measurement& result) {
+    if (result.held_over_live) job_memory.add(row, column, *result.held_over_live);
+    if (result.first_pass) first_pass.add(row, column, result.first_pass->count() * 1e3);
+    if (result.first_tail) first_tail.add(row, column, result.first_tail->count() * 1e6);
+    if (result.warm_tail) warm_tail.add(row, column, result.warm_tail->count() * 1e6);
+  }
+
+  void print() const {
+    for (const Table* table : {&basic, &busy, &handover, &streams, &million, &overlap, &cold_start,
+                               &job_memory, &first_pass, &warm_pass, &first_tail, &warm_tail}) {
+      std::cout << table->text() << std::flush;
+    }
+  }
 };
 
-// A measurement warms up and times itself, so Google Benchmark runs it once for each repetition.
-void add(Results& results, const Row& row, const std::string& column, Table& table,
-         benchmark::TimeUnit unit, const std::function<Measurement()>& measure) {
-  const auto body = [=, &results, &table](benchmark::State& state) {
-    while (state.KeepRunning()) {
-      try {
-        const Measurement result = measure();
-        state.SetIterationTime(result.time.count());
-        table.add(row, column, result.time.count() * benchmark::GetTimeUnitMultiplier(unit));
-        if (result.held_over_live) {
-          state.counters["held/live"] = *result.held_over_live;
-          results.job_memory.add(row, column, result.held_over_live);
-        }
-      } catch (const std::exception& error) {
-        state.SkipWithError(error.what());
-        table.add(row, column, std::nullopt);
-        results.weir_failed |= row.role == Role::weir;
-      }
+/// Cases that share a table. `name` is for --benchmark_filter.
+struct Group {
+  Results& results;
+  std::string name;
+  Table& table;
+  benchmark::TimeUnit unit = benchmark::kNanosecond;
+
+  void run_cell(benchmark::State& state, const Row& row, const std::string& column,
+                const std::function<Measurement()>& measure) const {
+    // A call that is stuck cannot be ended, but the other figures can be saved.
+    const Watchdog watchdog{cell_time_bound, [&] {
+                              std::cerr
+                                  << "weir-bench: " << name << '/' << column << '/' << row.name
+                                  << " is stuck. Leave it out with --benchmark_filter=-REGEX.\n";
+                              table.add_failure(row, column, "stuck");
+                              results.print();
+                              std::_Exit(1);
+                            }};
+    try {
+      const Measurement result = measure();
+      state.SetIterationTime(result.time.count());
+      table.add(row, column, result.time.count() * benchmark::GetTimeUnitMultiplier(unit));
+      results.add_log_figures(row, column, result);
+    } catch (const std::exception& error) {
+      state.SkipWithError(error.what());
+      const bool slow = dynamic_cast<const TooSlow*>(&error) != nullptr;
+      table.add_failure(row, column, slow ? error.what() : "failed");
+      results.weir_failed |= row.role == Role::weir;
     }
-  };
-  benchmark::RegisterBenchmark((column + "/" + row.name).c_str(), body)
-      ->Iterations(1)
-      ->UseManualTime()
-      ->Unit(unit);
+  }
+
+  // A measurement warms up and times itself, so Google Benchmark runs it once for each repetition.
+  template <class Case, class Input = Case>
+  void add(const std::string& column, Entry::Measure<Case> Entry::*kind, const Input& input) const {
+    for (const Entry& entry : entries()) {
+      if (entry.*kind == nullptr) continue;
+      const auto body = [=, *this](benchmark::State& state) {
+        while (state.KeepRunning()) {
+          run_cell(state, entry.row, column, [&] { return (entry.*kind)(input); });
+        }
+      };
+      benchmark::RegisterBenchmark((name + '/' + column + '/' + entry.row.name).c_str(), body)
+          ->Iterations(1)
+          ->UseManualTime()
+          ->Unit(unit);
+    }
+  }
+};
+
+/// Read only if a case needs it.
+struct NamedJob {
+  std::string name;
+  operator const Job&() const { return job_of(name); }
+};
+
+void add_cases(Results& results) {
+  constexpr Sizes small{4_KiB, 4_KiB}, mixed{256, 16_MiB};
+  const std::pair<const char*, Churn> four[] = {
+      {"4 KiB", {.sizes = small}},
+      {"4 KiB x16", {.sizes = small, .threads = 16}},
+      {"mixed", {.sizes = mixed, .live = 1000}},
+      {"mixed x16", {.sizes = mixed, .live = 100, .threads = 16}}};
+  for (auto [column, churn] : four) {
+    churn.warm_up *= 2;
+    Group{results, "basic", results.basic}.add(column, &Entry::basic_churn, churn);
+  }
+  for (auto [column, churn] : four) {
+    churn.busy = true;
+    Group{results, "busy", results.busy}.add(column, &Entry::churn, churn);
+  }
+
+  const Group handover{results, "handover", results.handover};
+  handover.add("4 KiB", &Entry::handover, small);
+  handover.add("mixed", &Entry::handover, mixed);
+
+  const Group streams{results, "streams", results.streams};
+  streams.add("4 KiB x16, 1 stream", &Entry::churn, {.sizes = small, .threads = 16, .streams = 1});
+  streams.add("mixed x16, 1 stream", &Entry::churn,
+              {.sizes = mixed, .live = 100, .threads = 16, .streams = 1});
+  streams.add("4 KiB, 64 streams", &Entry::churn, {.sizes = small, .live = 64, .streams = 64});
+  streams.add("mixed, 64 streams", &Entry::churn, {.sizes = mixed, .live = 1000, .streams = 64});
+
+  const Group overlap{results, "overlap", results.overlap, benchmark::kMillisecond};
+  overlap.add("4 KiB", &Entry::overlap, small);
+  overlap.add("mixed", &Entry::overlap, mixed);
+  overlap.add("64 MiB", &Entry::overlap, {64_MiB, 64_MiB});
+
+  const Group cold{results, "cold", results.cold_start, benchmark::kMillisecond};
+  cold.add("mixed", &Entry::cold_start, mixed);
+  cold.add("1 GiB", &Entry::cold_start, {1_GiB, 1_GiB});
+
+  for (const std::string& name : job_names()) {
+    Group{results, "log", results.warm_pass, benchmark::kMillisecond}.add(name, &Entry::job,
+                                                                          NamedJob{name});
+  }
+
+  // Last, since a peer that runs out of time leaves blocks behind.
+  Group{results, "million", results.million}.add("256 B to 4 KiB", &Entry::churn,
+                                                 {.sizes = {256, 4_KiB}, .live = 1'000'000});
 }
 
 int run() {
@@ -56,19 +161,7 @@ int run() {
   }
   check(cudaSetDevice(0));
   Results results;
-  for (const Churn& churn : churns()) {
-    for (const Entry& entry : entries()) {
-      add(results, entry.row, churn.name, results.latency, benchmark::kNanosecond,
-          [=] { return entry.churn(churn); });
-    }
-  }
-  for (const std::string& name : job_names()) {
-    for (const Entry& entry : entries()) {
-      if (entry.job == nullptr) continue;
-      add(results, entry.row, name, results.job_time, benchmark::kMillisecond,
-          [=] { return entry.job(job_of(name)); });
-    }
-  }
+  add_cases(results);
 
   // Single results are progress. Standard output has the tables alone.
   benchmark::ConsoleReporter progress{benchmark::ConsoleReporter::OO_None};
@@ -77,8 +170,9 @@ int run() {
   const int driver = Device::driver_version();
   std::cout << '\n'
             << Device{0}.name() << ", driver for CUDA " << driver / 1000 << '.'
-            << driver % 1000 / 10 << ", " << std::thread::hardware_concurrency() << " CPU threads\n"
-            << results.latency.text() << results.job_time.text() << results.job_memory.text();
+            << driver % 1000 / 10 << ", " << std::thread::hardware_concurrency()
+            << " CPU threads\n";
+  results.print();
   return results.weir_failed ? 1 : 0;
 }
 

@@ -5,10 +5,11 @@
 #include <exception>
 #include <iostream>
 #include <string>
+#include <utility>
 
 #include <weir/weir.hpp>
 
-#include "measure.hpp"
+#include "cases/churn.hpp"
 #include "table.hpp"
 
 namespace weir::bench {
@@ -19,9 +20,7 @@ constexpr int repetitions = 3;
 
 template <class Action>
 double milliseconds(const Action& action) {
-  const auto start = Clock::now();
-  action();
-  return Seconds{Clock::now() - start}.count() * 1e3;
+  return time_of(action).count() * 1e3;
 }
 
 /// Times `pin`, and then copies of all that it gave.
@@ -90,11 +89,12 @@ struct DriversPool {
 
 std::string warm() {
   Table table{"One warm pinned free and allocation, in ns (times faster than the driver)", 0, true};
-  const Churn pinned_churns[] = {{"pinned 4 KiB", 1, 1, 4_KiB, 4_KiB},
-                                 {"pinned 256 B to 1 MiB", 1, 100, 256, 1_MiB}};
-  for (const Churn& churn : pinned_churns) {
+  const std::pair<const char*, Churn> pinned_churns[] = {
+      {"pinned 4 KiB", {.sizes = {4_KiB, 4_KiB}}},
+      {"pinned 256 B to 1 MiB", {.sizes = {256, 1_MiB}, .live = 100}}};
+  for (const auto& named : pinned_churns) {
     const auto add = [&](const Row& row, Measurement (*measure)(const Churn&)) {
-      table.add(row, churn.name, measure(churn).time.count() * 1e9);
+      table.add(row, named.first, measure(named.second).time.count() * 1e9);
     };
     add({Role::weir, "weir::Stream"}, measure_churn<PinnedHeap<&Lane::declared>>);
     add({Role::weir, "weir, raw handle"}, measure_churn<PinnedHeap<&Lane::raw>>);

@@ -86,9 +86,7 @@ void receive_buffers(const Side& side) {
 std::string send_buffers(Side& side) {
   Table table{"Handing 1 GiB to another process, in ms (times faster than the copy)", 2, true};
   const auto timed = [&](const Row& row, const auto& action) {
-    const auto start = Clock::now();
-    action();
-    table.add(row, "GPU to GPU", Seconds{Clock::now() - start}.count() * 1e3);
+    table.add(row, "GPU to GPU", time_of(action).count() * 1e3);
   };
   Buffer stable{StableResource{Device{0}}, handed_bytes, side.stream};
   const auto hand_over = [&](const char* name, Buffer& buffer, int round) {

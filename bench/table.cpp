@@ -6,25 +6,34 @@
 
 namespace weir::bench {
 
-void Table::add(const Row& row, const std::string& column, std::optional<double> value) {
+Table::Cell& Table::place(const Row& row, const std::string& column) {
   if (std::ranges::find(rows_, row) == rows_.end()) {
     rows_.insert(std::ranges::upper_bound(rows_, row.role, {}, &Row::role), row);
   }
   if (std::ranges::find(columns_, column) == columns_.end()) columns_.push_back(column);
-  std::vector<double>& samples = samples_[{row.name, column}];
-  if (value) samples.insert(std::ranges::upper_bound(samples, *value), *value);
+  return cells_[{row.name, column}];
+}
+
+void Table::add(const Row& row, const std::string& column, double value) {
+  std::vector<double>& sorted = place(row, column).sorted;
+  sorted.insert(std::ranges::upper_bound(sorted, value), value);
+}
+
+void Table::add_failure(const Row& row, const std::string& column, std::string why) {
+  place(row, column).failure = std::move(why);
 }
 
 std::optional<double> Table::median(const Row& row, const std::string& column) const {
-  const auto found = samples_.find({row.name, column});
-  if (found == samples_.end() || found->second.empty()) return std::nullopt;
-  const std::vector<double>& sorted = found->second;
+  const auto found = cells_.find({row.name, column});
+  if (found == cells_.end() || found->second.sorted.empty()) return std::nullopt;
+  const std::vector<double>& sorted = found->second.sorted;
   return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
 }
 
 std::string Table::cell(const Row& row, const std::string& column) const {
   const std::optional<double> value = median(row, column);
-  if (!value) return samples_.contains({row.name, column}) ? "failed" : "";
+  if (!value)
+    return cells_.contains({row.name, column}) ? cells_.at({row.name, column}).failure : "";
   std::string text = absl::StrFormat("%.*f", decimals_, *value);
   std::optional<double> best;
   for (const Row& other : rows_) {

@@ -25,12 +25,19 @@ class Table {
   Table(std::string title, int decimals, bool ratios)
       : title_{std::move(title)}, decimals_{decimals}, ratios_{ratios} {}
 
-  /// No value marks a run that failed.
-  void add(const Row& row, const std::string& column, std::optional<double> value);
+  void add(const Row& row, const std::string& column, double value);
+  /// For a run that gave no figure. `why` stands in the cell.
+  void add_failure(const Row& row, const std::string& column, std::string why);
   /// Empty if nothing was added.
   [[nodiscard]] std::string text() const;
 
  private:
+  struct Cell {
+    std::vector<double> sorted;
+    std::string failure;
+  };
+
+  Cell& place(const Row& row, const std::string& column);
   [[nodiscard]] std::optional<double> median(const Row& row, const std::string& column) const;
   [[nodiscard]] std::string cell(const Row& row, const std::string& column) const;
 
@@ -39,7 +46,7 @@ class Table {
   bool ratios_;
   std::vector<Row> rows_;
   std::vector<std::string> columns_;
-  std::map<std::pair<std::string, std::string>, std::vector<double>> samples_;
+  std::map<std::pair<std::string, std::string>, Cell> cells_;
 };
 
 }  // namespace weir::bench

@@ -1,13 +1,14 @@
 #include "workloads.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <filesystem>
 #include <map>
 #include <random>
 #include <utility>
 
-#include <weir/runtime/units.hpp>
 #include <weir/tools/log.hpp>
 
 namespace weir::bench {
@@ -22,28 +23,18 @@ std::filesystem::path traces() {
 
 }  // namespace
 
-const std::vector<Churn>& churns() {
-  static const std::vector<Churn> all{
-      {"4 KiB", 1, 1, 4_KiB, 4_KiB},
-      {"4 KiB x16", 16, 1, 4_KiB, 4_KiB},
-      {"mixed", 1, 1000, 256, 16_MiB},
-      {"mixed x16", 16, 100, 256, 16_MiB},
-  };
-  return all;
-}
-
-const std::vector<Step>& steps_of(const Churn& churn, std::size_t thread) {
-  static std::map<std::pair<std::string, std::size_t>, std::vector<Step>> made;
-  std::vector<Step>& steps = made[{churn.name, thread}];
+const std::vector<Step>& steps_of(const Sizes& sizes, std::size_t live, std::size_t thread) {
+  static std::map<std::array<std::size_t, 4>, std::vector<Step>> made;
+  std::vector<Step>& steps = made[{sizes.smallest, sizes.largest, live, thread}];
   if (!steps.empty()) return steps;
   std::mt19937_64 random{thread};
-  const auto smallest = static_cast<double>(churn.smallest);
-  const double octaves = std::log2(static_cast<double>(churn.largest) / smallest);
+  const auto smallest = static_cast<double>(sizes.smallest);
+  const double octaves = std::log2(static_cast<double>(sizes.largest) / smallest);
   std::uniform_real_distribution<double> fraction;
-  const bool varies = churn.live > 1 || octaves > 0;
-  steps.resize(varies ? steps_per_thread : 1024);
+  const bool varies = live > 1 || octaves > 0;
+  steps.resize(varies ? std::bit_ceil(std::max(steps_per_thread, 4 * live)) : 1024);
   for (Step& step : steps) {
-    step.slot = random() % churn.live;
+    step.slot = random() % live;
     step.size = static_cast<std::uint32_t>(smallest * std::exp2(octaves * fraction(random)));
   }
   return steps;
@@ -66,12 +57,14 @@ const Job& job_of(const std::string& name) {
   Job job;
   tools::Log log{traces() / (name + std::string{log_suffix})};
   std::map<std::uint64_t, std::uint32_t> lanes;
+  std::map<std::size_t, std::uint32_t> homes;
   std::size_t live = 0;
   while (const auto operation = log.next()) {
     const bool allocates = operation->kind == tools::Operation::Kind::allocate;
     const std::uint32_t lane = lanes.try_emplace(operation->stream, lanes.size()).first->second;
-    job.calls.push_back(
-        {allocates, static_cast<std::uint32_t>(operation->slot), lane, operation->size});
+    if (allocates) homes[operation->slot] = lane;
+    job.calls.push_back({allocates, homes[operation->slot] != lane,
+                         static_cast<std::uint32_t>(operation->slot), lane, operation->size});
     live = allocates ? live + operation->size : live - operation->size;
     job.peak_live = std::max(job.peak_live, live);
     job.slots = std::max(job.slots, operation->slot + 1);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -7,14 +8,24 @@
 
 namespace weir::bench {
 
-/// Threads that each replace one of their live blocks, again and again, on a stream of their own.
-struct Churn {
-  std::string name;
-  std::size_t threads;
-  /// For each thread.
-  std::size_t live;
-  /// Sizes are log-uniform between these.
+/// Log-uniform between the two.
+struct Sizes {
   std::size_t smallest, largest;
+};
+
+inline constexpr std::chrono::milliseconds usual_warm_up{100};
+
+/// Threads that each replace one of their live blocks, again and again.
+struct Churn {
+  Sizes sizes;
+  /// For each thread.
+  std::size_t live = 1;
+  std::size_t threads = 1;
+  /// Dealt out among the threads, or shared if there are fewer. A block keeps its stream.
+  std::size_t streams = threads;
+  /// Whether kernels are queued on the streams throughout.
+  bool busy = false;
+  std::chrono::milliseconds warm_up = usual_warm_up;
 };
 
 struct Step {
@@ -22,12 +33,15 @@ struct Step {
 };
 
 /// One thread's steps, the same for every allocator. Long, so that none can learn them by heart.
-const std::vector<Step>& steps_of(const Churn& churn, std::size_t thread);
+/// Their number is a power of two.
+const std::vector<Step>& steps_of(const Sizes& sizes, std::size_t live, std::size_t thread);
 
 /// A log, read ahead so that parsing is not timed.
 struct Job {
   struct Call {
     bool allocates;
+    /// A free on another stream than the allocation's.
+    bool foreign;
     std::uint32_t slot, lane;
     std::size_t size;
   };
@@ -38,7 +52,6 @@ struct Job {
 
 const Job& job_of(const std::string& name);
 
-const std::vector<Churn>& churns();
 /// The logs in traces/.
 std::vector<std::string> job_names();
 

@@ -33,7 +33,7 @@ class Floor {
   PFN_cuStreamIsCapturing_v10000 is_capturing_;
 };
 
-const bool entered = enter<Floor>(Role::floor, "two capture checks", Logs::no);
+const bool entered = enter<Floor, Cases::streams>(Role::floor, "two capture checks");
 
 }  // namespace
 }  // namespace weir::bench

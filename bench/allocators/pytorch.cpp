@@ -25,6 +25,11 @@ struct PyTorch {
   static void free(Block& block, std::size_t /*size*/, const Lane& /*lane*/) {
     caching::raw_delete(block);
   }
+  /// As Tensor.record_stream does. The owner then frees it.
+  static void free_foreign(Block& block, const Lane& lane) {
+    const c10::DataPtr owner{block, block, caching::get()->raw_deleter(), {c10::kCUDA, 0}};
+    caching::recordStream(owner, c10::cuda::getStreamFromExternal(lane.raw, 0));
+  }
   [[nodiscard]] static std::size_t peak_held() {
     return static_cast<std::size_t>(caching::getDeviceStats(0).reserved_bytes.front().peak);
   }

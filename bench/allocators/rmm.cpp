@@ -17,6 +17,7 @@ using Upstream = rmm::mr::cuda_memory_resource;
 template <class Resource>
 struct Rmm {
   using Block = void*;
+  static constexpr bool drops_blocks = true;
 
   explicit Rmm(std::size_t bytes) : resource{&upstream, bytes} {}
   void allocate(Block& block, std::size_t size, const Lane& lane) {

@@ -1,32 +1,68 @@
 // weir through its public interface, with default settings: it takes no memory in advance.
 
+#include <weir/weir.h>
 #include <weir/weir.hpp>
 
+#include <iostream>
 #include <optional>
+#include <stdexcept>
 
 #include "entry.hpp"
 
 namespace weir::bench {
 namespace {
 
-template <auto stream>
 struct Pointers {
   using Block = void*;
+  static constexpr bool declared = true;
 
   explicit Pointers(std::size_t /*reserve*/) {}
   void allocate(Block& block, std::size_t size, const Lane& lane) const {
-    block = resource.allocate(size, lane.*stream);
+    block = resource.allocate(size, lane.declared);
   }
   void free(Block& block, std::size_t size, const Lane& lane) const {
-    resource.deallocate(block, size, lane.*stream);
+    resource.deallocate(block, size, lane.declared);
   }
   [[nodiscard]] std::size_t peak_held() const { return resource.statistics().peak_held_bytes; }
 
   DeviceResource resource{Device{0}};
 };
 
+/// The C entry points. Their resource lives as long as the process, so each case empties it.
+struct Malloc {
+  using Block = void*;
+
+  explicit Malloc(std::size_t /*reserve*/) { resource.reset_peaks(); }
+  Malloc(const Malloc&) = delete;
+  Malloc& operator=(const Malloc&) = delete;
+  ~Malloc() {
+    try {
+      resource.reclaim();
+      resource.trim();
+      if (const std::size_t held = resource.statistics().held_bytes) {
+        throw std::runtime_error{std::to_string(held) + " bytes are still held"};
+      }
+    } catch (const std::exception& error) {
+      std::cerr << "weir-bench: weir_malloc's next case will not start cold: " << error.what()
+                << '\n';
+    }
+  }
+
+  static void allocate(Block& block, std::size_t size, const Lane& lane) {
+    block = weir_malloc(size, 0, lane.raw);
+    if (block == nullptr) throw std::runtime_error{weir_last_error()};
+  }
+  static void free(Block& block, std::size_t size, const Lane& lane) {
+    weir_free(block, size, 0, lane.raw);
+  }
+  [[nodiscard]] std::size_t peak_held() const { return resource.statistics().peak_held_bytes; }
+
+  const Resource& resource = default_resource(Device{0});
+};
+
 struct Buffers {
   using Block = std::optional<Buffer>;
+  static constexpr bool declared = true;
 
   explicit Buffers(std::size_t /*reserve*/) {}
   void allocate(Block& block, std::size_t size, const Lane& lane) const {
@@ -37,9 +73,9 @@ struct Buffers {
   DeviceResource resource{Device{0}};
 };
 
-const bool declared = enter<Pointers<&Lane::declared>>(Role::weir, "weir::Stream");
-const bool raw = enter<Pointers<&Lane::raw>>(Role::weir, "weir, raw handle");
-const bool buffers = enter<Buffers>(Role::weir, "weir::Buffer", Logs::no);
+const bool pointers = enter<Pointers>(Role::weir, "weir::Stream");
+const bool raw = enter<Malloc>(Role::weir, "weir_malloc, raw handle");
+const bool buffers = enter<Buffers, Cases::basic>(Role::weir, "weir::Buffer");
 
 }  // namespace
 }  // namespace weir::bench
