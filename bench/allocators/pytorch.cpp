@@ -2,6 +2,11 @@
 
 #include "entry.hpp"
 
+// recordStream's events need this hook, which libtorch_cuda would set. No header has it.
+namespace c10::cuda::_internal {
+void setHasPrimaryContext(bool (*has)(DeviceIndex));
+}
+
 namespace weir::bench {
 namespace {
 
@@ -12,6 +17,7 @@ struct PyTorch {
   using Block = void*;
 
   explicit PyTorch(std::size_t /*reserve*/) {
+    c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex gpu) { return gpu == 0; });
     caching::init(1);
     caching::resetPeakStats(0);
   }
