@@ -13,6 +13,8 @@ add_library(weir_objects OBJECT)
 target_link_libraries(weir_objects PUBLIC weir_private)
 target_compile_options(weir_objects PRIVATE -fno-semantic-interposition
                        $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # it takes unity files for headers
+target_compile_options(weir_objects PRIVATE
+                       $<$<CXX_COMPILER_ID:GNU>:-include${CMAKE_CURRENT_LIST_DIR}/inlined_vector.hpp>)
 set_target_properties(weir_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   # Most of a file's compile time goes to the same few headers.
