@@ -117,6 +117,35 @@ TEST(Shortage, TheHeapSaysWhereItsMemoryIs) {
   EXPECT_TRUE(mentions(refusal(memory, 24_MiB, captured), "What to try: destroy graphs"));
 }
 
+TEST(Shortage, OlderBlocksThatACaptureFreedAreHeldByItsGraph) {
+  WEIR_REQUIRE_GPU();
+  const DeviceResource memory{Device{0}, {.limit = 64_MiB, .initial_size = 64_MiB}};
+  std::vector<Buffer> blocks;
+  while (blocks.size() < 8) blocks.emplace_back(memory, 8_MiB, no_stream);
+  for (const std::size_t hole : {0U, 2U, 4U, 6U}) blocks[hole].close();
+  Buffer stitched{memory, 32_MiB, no_stream};
+  ASSERT_EQ(memory.statistics().views_built, 1U);
+  const Stream own{Device{0}};
+  const RawStream raw;
+  {
+    RawCapture first{own};
+    stitched.close(own);
+    ASSERT_EQ(first.end(), CUDA_SUCCESS);
+    EXPECT_TRUE(mentions(refusal(memory, 24_MiB), "streams: 0 bytes. Held by graphs: 32.00 MiB"));
+
+    // This one waits for reclaim() too, which cannot help while the graph lives.
+    RawCapture second{raw};
+    blocks[1].close(raw.get());
+    ASSERT_EQ(second.end(), CUDA_SUCCESS);
+    const std::string message = refusal(memory, 24_MiB);
+    EXPECT_TRUE(mentions(message, "streams: 0 bytes. Held by graphs: 40.00 MiB"));
+    EXPECT_FALSE(mentions(message, "reclaim()"));
+  }
+  EXPECT_TRUE(eventually([&] {
+    return mentions(refusal(memory, 40_MiB), "streams: 8.00 MiB. Held by graphs: 0 bytes");
+  }));
+}
+
 TEST(Shortage, HolesThatCannotBeStitchedAreNamed) {
   WEIR_REQUIRE_GPU();
   const Resource memory = make_resource("device,stitch=false,limit=8MiB,initial-size=8MiB");

@@ -128,6 +128,19 @@ std::vector<Context*> Commons::contexts() const {
   return all;
 }
 
+std::size_t Commons::bytes_with_graphs() const {
+  // Only a graph's fence follows the work of no context, and polling it reads a flag.
+  const auto is_graph = [](const FencePtr& fence) {
+    return fence->context() == nullptr && !fence->poll();
+  };
+  std::size_t bytes = 0;
+  const Locked locked{lock_};
+  for (const auto& [number, batch] : pending_) {
+    if (std::ranges::any_of(batch.fences, is_graph)) bytes += total_size(batch.ranges);
+  }
+  return bytes;
+}
+
 Ranges Commons::list() const {
   const Locked locked{lock_};
   Ranges all = clean_.list();

@@ -53,6 +53,8 @@ class Commons {
   [[nodiscard]] Ranges list() const;
   /// Those whose work something pending waits for.
   [[nodiscard]] std::vector<Context*> contexts() const;
+  /// The part of the pending bytes that waits for a graph's end, whatever else it waits for.
+  [[nodiscard]] std::size_t bytes_with_graphs() const;
   [[nodiscard]] std::size_t pending_bytes() const noexcept { return pending_bytes_; }
 
  private:

@@ -3,7 +3,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include <algorithm>
 #include <vector>
 
 #include <weir/pools/heap_state.hpp>
@@ -79,14 +78,7 @@ OutOfMemory Shortage::error() const {
 }
 
 OutOfMemory out_of_memory(const HeapState& heap, std::size_t request, const std::string& cause) {
-  std::size_t with_graphs = heap.arenas.idle_bytes();
-  // Only a graph's fence follows the work of no context.
-  const auto is_graph = [](const FencePtr& fence) {
-    return fence->context() == nullptr && !fence->poll();
-  };
-  for (const Commons::Ticket& ticket : heap.commons.tickets()) {
-    if (std::ranges::any_of(ticket.fences, is_graph)) with_graphs += ticket.largest_range;
-  }
+  const std::size_t with_graphs = heap.arenas.idle_bytes() + heap.commons.bytes_with_graphs();
   const Statistics now{.live_bytes = heap.ledger.live(),
                        .held_bytes = heap.backing.held(),
                        .limit = heap.backing.limit(),
