@@ -179,6 +179,8 @@ TEST_F(Report, RefusesAPathBeforeItReadsTheLog) {
       {"log --report link", "the log itself"},
       {"log --report twin", "the log itself"},
       {"- --report log <log", "the log itself"},
+      {"log --compare --resource host,log=twin", "the log itself"},
+      {"- --compare --resource host,log=log <log", "the log itself"},
   };
   for (const auto& [arguments, cause] : cases) {
     const Outcome outcome = shell_.run(replay_ + arguments);

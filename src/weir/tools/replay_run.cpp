@@ -7,10 +7,12 @@
 #include <chrono>
 #include <utility>
 
+#include <weir/resources/settings.hpp>
 #include <weir/resources/spec.hpp>
 #include <weir/runtime/error.hpp>
 #include <weir/tools/bad_input.hpp>
 #include <weir/tools/log_streams.hpp>
+#include <weir/tools/report_file.hpp>
 #include <weir/tools/report_recorder.hpp>
 
 namespace weir::tools {
@@ -87,6 +89,10 @@ void LogProgress::show(const Log& log, const std::string& label) {
 }
 
 Resource make_limited(const std::string& spec, const ReplayOptions& options) {
+  if (const auto output = detail::Settings{spec}.text("log");
+      output && is_log(*output, options.log)) {
+    throw InvalidArgument{"log=" + *output + " would overwrite the log itself. Name another file"};
+  }
   if (!options.limit) return make_resource(spec);
   // In a spec, "1,5GiB" would be a limit of one byte and a second setting.
   if (options.limit->find(',') != std::string::npos) {

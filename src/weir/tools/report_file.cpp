@@ -23,12 +23,6 @@ std::string last_error() { return std::generic_category().message(errno); }
 /// For mkstemp. A rename is atomic only within one file system.
 std::string draft_beside(const fs::path& target) { return target.parent_path() / ".weir-XXXXXX"; }
 
-bool is_log(const struct stat& file, const std::string& log) {
-  struct stat other {};
-  const int result = log == "-" ? fstat(STDIN_FILENO, &other) : stat(log.c_str(), &other);
-  return result == 0 && file.st_dev == other.st_dev && file.st_ino == other.st_ino;
-}
-
 bool write_all(int descriptor, std::string_view text) {
   while (!text.empty()) {
     const ssize_t count = ::write(descriptor, text.data(), text.size());
@@ -40,13 +34,21 @@ bool write_all(int descriptor, std::string_view text) {
 
 }  // namespace
 
+bool is_log(const std::string& path, const std::string& log) {
+  struct stat file {};
+  struct stat other {};
+  const int result = log == "-" ? fstat(STDIN_FILENO, &other) : stat(log.c_str(), &other);
+  return result == 0 && stat(path.c_str(), &file) == 0 && file.st_dev == other.st_dev &&
+         file.st_ino == other.st_ino;
+}
+
 ReportFile::ReportFile(std::string path, const std::string& log) : path_{std::move(path)} {
   // As in `--report --json`, where the name was forgotten.
   if (path_.empty() || path_.starts_with('-')) refuse("that is no file name");
   struct stat status {};
   if (stat(path_.c_str(), &status) == 0) {
     if (S_ISDIR(status.st_mode)) refuse("it is a directory");
-    if (is_log(status, log)) refuse("it is the log itself");
+    if (is_log(path_, log)) refuse("it is the log itself");
     if (access(path_.c_str(), W_OK) != 0) refuse(last_error());
     if (!S_ISREG(status.st_mode)) return;
     mode_ = status.st_mode & 0777U;

@@ -8,6 +8,9 @@
 
 namespace weir::tools {
 
+/// Whether `path` is the file that is being replayed, by whatever name. `-` is standard input.
+bool is_log(const std::string& path, const std::string& log);
+
 /// Where a report goes. A file that is there already is replaced only by a whole report.
 class ReportFile {
  public:
