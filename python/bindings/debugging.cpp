@@ -21,6 +21,8 @@ void bind_debugging(nb::module_& module) {
              new (self) OpenScope{std::make_unique<Scope>(name)};
            })
       .def("close", [](OpenScope& self) { self.scope.reset(); });
+  detail::only_count_leaks_at_exit(
+      "Python and its frameworks keep some for good; weir.report_leaks() lists live blocks");
   module.def("check_memory", check_memory, Unlocked{});
   module.def("report_leaks", report_leaks, Unlocked{});
 }

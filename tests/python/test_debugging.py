@@ -1,4 +1,6 @@
 import ctypes
+import subprocess
+import sys
 
 import pytest
 
@@ -36,3 +38,32 @@ def test_the_checking_mode_reports_on_request(capfd):
     assert "overrun: 1 byte changed at offset 100" in capfd.readouterr().err
     assert weir.report_leaks() == 1
     assert "100 bytes in 1 block allocated in scope `suspect`" in capfd.readouterr().err
+
+
+def errors_of(code):
+    start = "import ctypes, os, weir\nmemory = weir.Resource('host,check=true')\n"
+    command = [sys.executable, "-c", start + code]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
+def test_blocks_that_outlive_the_interpreter_take_one_line():
+    errors = errors_of("""
+for name in "ab":
+    with weir.scope(name):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(weir.Buffer(memory, 100)))
+""")
+    assert len(errors.splitlines()) == 1
+    assert "200 bytes in 2 blocks live at exit" in errors
+    assert "weir.report_leaks()" in errors
+
+
+def test_a_forked_child_does_not_count_its_parents_findings():
+    errors_of("""
+buffer = weir.Buffer(memory, 100)
+ctypes.memset(buffer.pointer, 0, 101)
+del buffer
+if os.fork() == 0:
+    os._exit(weir.check_memory())
+assert os.wait()[1] == 0
+assert weir.check_memory() == 1
+""")

@@ -165,7 +165,8 @@ void CheckedBlocks::deliver(void (*to)(const std::exception&)) noexcept {
   for (const std::string& finding : findings) reporting([&] { to(Error{finding}); });
 }
 
-std::size_t CheckedBlocks::report_live(const char* when, void (*to)(const std::exception&)) const {
+std::size_t CheckedBlocks::report_live(const char* when, void (*to)(const std::exception&),
+                                       const char* advice) const {
   struct Leak {
     CheckedBlockPtr example;
     std::size_t blocks = 0;
@@ -189,7 +190,12 @@ std::size_t CheckedBlocks::report_live(const char* when, void (*to)(const std::e
   const auto size_of = [](const Leak& leak) {
     return absl::StrCat(format_bytes(leak.bytes), " in ", counted(leak.blocks, "block"));
   };
-  std::string text = absl::StrCat("leak: `", name_, "` has ", size_of(total), " live ", when);
+  const std::string sum = absl::StrCat("`", name_, "` has ", size_of(total), " live ", when);
+  if (advice != nullptr) {
+    to(Error{absl::StrCat(sum, ". ", advice)});
+    return total.blocks;
+  }
+  std::string text = "leak: " + sum;
   std::size_t shown = 0;
   for (const auto& [bytes, leak] : by_size) {
     if (shown++ == most_leaks_shown) {

@@ -29,7 +29,9 @@ class CheckedBlocks {
   /// are kept until the caller holds no lock and no block.
   void deliver(void (*to)(const std::exception&) = report) noexcept;
   /// The same for the live blocks, as one report that says `when`. Returns how many there are.
-  std::size_t report_live(const char* when, void (*to)(const std::exception&) = report) const;
+  /// `advice` takes the place of the list of where they were allocated.
+  std::size_t report_live(const char* when, void (*to)(const std::exception&) = report,
+                          const char* advice = nullptr) const;
 
   /// Puts the live bytes and their peak, as they were requested, into `figures`.
   void count(Statistics& figures) const;

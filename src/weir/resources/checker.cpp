@@ -16,6 +16,7 @@ namespace {
 std::mutex checkers_mutex;
 /// Null until the first is made, and never destroyed.
 std::vector<std::weak_ptr<Checker>>* known_checkers = nullptr;
+std::atomic<const char*> advice_at_exit{nullptr};
 
 std::vector<std::shared_ptr<Checker>> all_checkers() {
   std::vector<std::shared_ptr<Checker>> all;
@@ -48,7 +49,7 @@ void inspect_all_at_exit() noexcept try {
 [[gnu::destructor]] void report_leaks_at_exit() noexcept try {
   for (const auto& checker : all_checkers()) {
     checker->blocks.deliver(print_finding);
-    if (!checker->is_closed) checker->blocks.report_live("at exit", print_finding);
+    if (!checker->is_closed) checker->blocks.report_live("at exit", print_finding, advice_at_exit);
   }
 } catch (const std::bad_alloc&) {
 }
@@ -56,9 +57,12 @@ void inspect_all_at_exit() noexcept try {
 }  // namespace
 
 std::shared_ptr<Checker> Checker::open(const Resource& upstream) {
-  const auto unlock = [] { checkers_mutex.unlock(); };
+  const auto start_child = [] {
+    recent_findings = 0;
+    checkers_mutex.unlock();
+  };
   [[maybe_unused]] static const int survives_forks =
-      pthread_atfork([] { checkers_mutex.lock(); }, unlock, unlock);
+      pthread_atfork([] { checkers_mutex.lock(); }, [] { checkers_mutex.unlock(); }, start_child);
   auto checker = std::make_shared<Checker>(upstream);
   const std::lock_guard guard{checkers_mutex};
   if (known_checkers == nullptr) known_checkers = new std::vector<std::weak_ptr<Checker>>;
@@ -99,6 +103,8 @@ void Checker::close(const std::shared_ptr<Checker>& checker) noexcept {
     });
   });
 }
+
+void only_count_leaks_at_exit(const char* advice) noexcept { advice_at_exit = advice; }
 
 }  // namespace detail
 

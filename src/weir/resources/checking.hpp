@@ -24,4 +24,10 @@ WEIR_API std::size_t check_memory();
 /// Reports the blocks that are live, by where they were allocated, and returns how many they are.
 WEIR_API std::size_t report_leaks();
 
+namespace detail {
+/// For a language that does not free everything at its end. The blocks that are live at exit then
+/// get one line, which ends in `advice`. That must last as long as the process.
+WEIR_API void only_count_leaks_at_exit(const char* advice) noexcept;
+}  // namespace detail
+
 }  // namespace weir
