@@ -100,11 +100,14 @@ bool accepts(std::string_view input) {
 
   Trial trial{test::subjects()[number(0, 'a')], test::owned};
   trial.make(limits.front());
+  std::size_t steps = 0;
   for (std::size_t at = 1; at + 3 <= input.size();) {
-    at += take_step(trial, input[at], number(at + 1, '0'), number(at + 2, '0')) ? 3 : 1;
+    const bool is_step = take_step(trial, input[at], number(at + 1, '0'), number(at + 2, '0'));
+    steps += is_step ? 1 : 0;
+    at += is_step ? 3 : 1;
   }
   trial.finish();
-  return true;
+  return 1 + 3 * steps == input.size();
 }
 
 }  // namespace weir::fuzz

@@ -142,14 +142,15 @@ WEIR_SCENARIO(S17_CapturingSurvivesAnyFailedCall, .without = free_may_wait,
   sweep_trials(subject, kind, allocate_one, [](Trial& trial) {
     trial.begin_capture(0);
     trial.free(served(trial.allocate(0, 1_KiB)));
-    served(trial.allocate(0, 1_KiB));
+    const Trial::Id output = served(trial.allocate(0, 1_KiB));
     trial.free(trial.pick(0));
     trial.end_capture();
+    trial.free(output);
     trial.stall(1);
     trial.launch(1);
-    // It would race with the launch, had it any of the graph's memory.
+    // These would race with the launch, had they any of the graph's memory.
     trial.faults.disarm();
-    served(trial.allocate(0, 1_KiB));
+    for (const Trial::Slot slot : {2, 0}) served(trial.allocate(slot, 1_KiB));
   });
 }
 

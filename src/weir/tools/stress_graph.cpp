@@ -8,7 +8,6 @@
 #include <exception>
 #include <random>
 
-#include <weir/buffers/buffer.hpp>
 #include <weir/buffers/operations.hpp>
 #include <weir/runtime/context.hpp>
 #include <weir/runtime/graph_builder.hpp>
@@ -48,7 +47,8 @@ std::shared_ptr<CUgraphExec_st> capture_plainly(CUstream stream,
 StressGraph::StressGraph(const Resource& resource, Checker& checker, const Slice& output,
                          const StressStream& stream, std::size_t largest, std::uint64_t seed)
     : output_{output} {
-  const auto work = [&] { record(resource, checker, stream, largest, seed); };
+  Buffer last;  // It is freed once the capture is over, and must wait for the graph like the rest.
+  const auto work = [&] { last = record(resource, checker, stream, largest, seed); };
   if (stream.owned()) {
     GraphBuilder builder{*stream.owned()};
     builder.begin();
@@ -63,14 +63,13 @@ StressGraph::StressGraph(const Resource& resource, Checker& checker, const Slice
   };
 }
 
-void StressGraph::record(const Resource& resource, Checker& checker, StreamRef stream,
-                         std::size_t largest, std::uint64_t seed) {
+Buffer StressGraph::record(const Resource& resource, Checker& checker, StreamRef stream,
+                           std::size_t largest, std::uint64_t seed) {
   constexpr std::size_t sample = Checker::sample_size;
   std::mt19937_64 random{seed};
   std::deque<Buffer> live;
-  const auto retire_oldest = [&](std::size_t index) {
+  const auto read_oldest = [&](std::size_t index) {
     copy(results_[index].memory, live.front().slice(live.front().size() - sample), stream);
-    live.pop_front();
   };
   // Each outlives the filling of the next, and the one after that may reuse it.
   for (std::size_t i = 0; i < temporaries; ++i) {
@@ -79,9 +78,12 @@ void StressGraph::record(const Resource& resource, Checker& checker, StreamRef s
     const std::uint64_t word = random();
     checker.write(std::array{Pattern{made, word}}, stream);
     results_.emplace_back(output_.slice(i * sample, sample), word);
-    if (i > 0) retire_oldest(i - 1);
+    if (i == 0) continue;
+    read_oldest(i - 1);
+    live.pop_front();
   }
-  retire_oldest(temporaries - 1);
+  read_oldest(temporaries - 1);
+  return std::move(live.front());
 }
 
 void StressGraph::replay(Checker& checker, const StressStream& stream, std::size_t slot) const {

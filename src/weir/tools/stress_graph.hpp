@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include <weir/buffers/buffer.hpp>
 #include <weir/tools/stress_checker.hpp>
 
 namespace weir::tools {
@@ -24,8 +25,9 @@ class StressGraph {
   void replay(Checker& checker, const StressStream& stream, std::size_t slot) const;
 
  private:
-  void record(const Resource& resource, Checker& checker, StreamRef stream, std::size_t largest,
-              std::uint64_t seed);
+  /// Returns the last temporary.
+  Buffer record(const Resource& resource, Checker& checker, StreamRef stream, std::size_t largest,
+                std::uint64_t seed);
 
   Slice output_;
   std::vector<Pattern> results_;
