@@ -1,22 +1,28 @@
 #include <weir/pools/habits.hpp>
 
 #include <algorithm>
+#include <utility>
 
 namespace weir::detail {
 
+inline Habits::Index Habits::find(std::size_t size) const noexcept {
+  const Key key = key_for(size);
+  if (const Index expected = habits_[latest_].next; habits_[expected].key == key) return expected;
+  const auto found = by_key_.find(key);
+  return found != by_key_.end() ? found->second : 0;
+}
+
 std::span<Habits::Place> Habits::places(std::size_t size) noexcept {
-  const auto found = habits_.find(key_for(size));
-  if (found == habits_.end()) return {};
-  return {found->second.places.data(), found->second.places.size()};
+  const Index index = find(size);
+  if (index != 0) habits_[latest_].next = index;
+  return {habits_[index].places.data(), habits_[index].places.size()};
 }
 
 std::vector<Habits::Claim> Habits::claims(std::size_t size, std::span<const Range> holes) const {
   std::vector<Claim> all;
-  const auto found = habits_.find(key_for(size));
-  if (found == habits_.end()) return all;
-  const Habit& habit = found->second;
-  for (auto number = std::max(habit.first_turn, first_turn_); number < habit.end_turn; ++number) {
-    const Turn& turn = turns_[number - first_turn_];
+  const Habit& habit = habits_[find(size)];
+  for (auto number = std::max(habit.first_turn, first_turn()); number < habit.end_turn; ++number) {
+    const Turn& turn = turns_[number % most_turns];
     for (const Range& part : turn.parts) {
       for (auto hole = std::ranges::upper_bound(holes, part.start, {}, &Range::end);
            hole != holes.end() && hole->start < part.end; ++hole) {
@@ -28,11 +34,18 @@ std::vector<Habits::Claim> Habits::claims(std::size_t size, std::span<const Rang
   return all;
 }
 
-bool Habits::allocated(Place place, const Ranges& parts) {
-  freed(place.address);  // if its last block was freed on another stream
+bool Habits::allocated(Place place, std::span<const Range> parts) {
+  const auto [block, is_new] = live_.try_emplace(place.address);
+  if (!is_new) end_life(block->second);  // Its last block was freed on another stream.
   const std::size_t size = total_size(parts);
-  const Key key = key_for(size);
-  auto& places = habits_[key].places;
+  Index index = find(size);
+  if (index == 0) {
+    index = static_cast<Index>(habits_.size());
+    habits_.push_back({.key = key_for(size)});
+    by_key_.emplace(key_for(size), index);
+  }
+  habits_[std::exchange(latest_, index)].next = index;
+  auto& places = habits_[index].places;
   if (std::ranges::count(places, place.address, &Place::address) == 0) {
     if (places.size() == most_places) places.erase(places.begin());
     places.push_back(place);
@@ -40,29 +53,36 @@ bool Habits::allocated(Place place, const Ranges& parts) {
   if (size < least_counted) {
     ++small_requests_;
   } else {
-    turns_.push_back({parts});
-    for (; turns_.size() > most_turns; ++first_turn_) turns_.pop_front();
+    if (turns_.size() < most_turns) turns_.emplace_back();
+    Turn& turn = turns_[next_turn_++ % most_turns];
+    turn.parts.clear();
+    for (const Range& part : parts) turn.parts.push_back(part);
+    turn.lasted = still_live;
     live_bytes_ += size;
     small_requests_ = 0;
   }
-  live_.emplace(place.address, Live{key, next_turn()});
-  return std::max(habits_.size(), live_.size()) < most_habits;
+  block->second = {index, next_turn_};
+  return std::max(by_key_.size(), live_.size()) < most_habits;
 }
 
 void Habits::freed(Address address) noexcept {
   const auto found = live_.find(address);
   if (found == live_.end()) return;
-  const auto [key, first] = found->second;
+  end_life(found->second);
   live_.erase(found);
-  Habit& habit = habits_.find(key)->second;
-  habit.first_turn = first;
-  habit.end_turn = next_turn();
-  const std::size_t size = std::get<0>(key);
+}
+
+void Habits::end_life(Live block) noexcept {
+  Habit& habit = habits_[block.habit];
+  habit.first_turn = block.next_turn;
+  habit.end_turn = next_turn_;
+  const std::size_t size = std::get<0>(habit.key);
   if (size < least_counted) return;
   live_bytes_ -= size;
   small_requests_ = 0;
-  if (first > first_turn_) {
-    turns_[first - 1 - first_turn_].lasted = static_cast<std::uint32_t>(next_turn() - first + 1);
+  if (block.next_turn > first_turn()) {
+    turns_[(block.next_turn - 1) % most_turns].lasted =
+        static_cast<std::uint32_t>(next_turn_ - block.next_turn + 1);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include <deque>
+#include <span>
 #include <tuple>
 #include <vector>
 
@@ -35,8 +35,9 @@ class Habits {
   /// What of `holes`, which is sorted, others took while that request's block last lived.
   [[nodiscard]] std::vector<Claim> claims(std::size_t size, std::span<const Range> holes) const;
 
-  /// `parts` are the block's ranges at home. False if the job does not seem to repeat.
-  bool allocated(Place place, const Ranges& parts);
+  /// `parts` are the block's ranges at home. False if the job does not seem to repeat. After that,
+  /// or if it throws, these habits must be dropped.
+  bool allocated(Place place, std::span<const Range> parts);
   void freed(Address address) noexcept;
 
  private:
@@ -49,7 +50,11 @@ class Habits {
 
   /// The size, the live bytes, and the small requests since those last changed.
   using Key = std::tuple<std::size_t, std::size_t, std::size_t>;
+  using Index = std::uint32_t;
   struct Habit {
+    Key key;
+    /// The one that came after it the last time.
+    Index next = 0;
     absl::InlinedVector<Place, 1> places;
     /// The turns that were taken while its last block lived.
     std::uint64_t first_turn = 0;
@@ -61,19 +66,29 @@ class Habits {
     std::uint32_t lasted = still_live;
   };
   struct Live {
-    Key key;
+    Index habit = 0;
     std::uint64_t next_turn = 0;
   };
 
   [[nodiscard]] Key key_for(std::size_t size) const noexcept {
     return {size, live_bytes_, size < least_counted ? small_requests_ : 0};
   }
-  [[nodiscard]] std::uint64_t next_turn() const noexcept { return first_turn_ + turns_.size(); }
+  /// The habit of a request for `size` bytes at this moment, or 0.
+  [[nodiscard]] Index find(std::size_t size) const noexcept;
+  [[nodiscard]] std::uint64_t first_turn() const noexcept {
+    return minus_or_zero(next_turn_, most_turns);
+  }
+  void end_life(Live block) noexcept;
 
-  absl::flat_hash_map<Key, Habit> habits_;
+  /// In the order that they first came, so a repeating job reads straight through them and has no
+  /// need of `by_key_`. The first stands for none.
+  std::vector<Habit> habits_{1};
+  absl::flat_hash_map<Key, Index> by_key_;
+  Index latest_ = 0;
   absl::flat_hash_map<Address, Live> live_;
-  std::deque<Turn> turns_;
-  std::uint64_t first_turn_ = 0;
+  /// A ring.
+  std::vector<Turn> turns_;
+  std::uint64_t next_turn_ = 0;
   std::size_t live_bytes_ = 0;
   std::size_t small_requests_ = 0;
 };

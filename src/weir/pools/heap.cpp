@@ -88,9 +88,10 @@ void* Heap::allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t ali
 }
 
 void Heap::remember(Lane& lane, Placement placed, std::size_t size) noexcept try {
-  const Address start = placed.address;
-  lane.remember({.address = start, .in_view = placed.in_view},
-                placed.in_view ? state_->views.parts(start, size) : Ranges{{start, start + size}});
+  const Habits::Place place{.address = placed.address, .in_view = placed.in_view};
+  if (placed.in_view) return lane.remember(place, state_->views.parts(placed.address, size));
+  const Range block{placed.address, placed.address + size};
+  lane.remember(place, {&block, 1});
 } catch (const std::bad_alloc&) {  // A habit is only a hint.
 }
 

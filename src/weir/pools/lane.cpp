@@ -23,7 +23,7 @@ bool Lane::take_at(Habits::Place& place, std::size_t size, std::size_t alignment
   return true;
 }
 
-void Lane::remember(Habits::Place place, const Ranges& parts) noexcept {
+void Lane::remember(Habits::Place place, std::span<const Range> parts) noexcept {
   try {
     if (habits->allocated(place, parts)) return;
   } catch (const std::bad_alloc&) {  // It can do without them.
@@ -43,11 +43,11 @@ void Lane::accept(const Batch& batch) {
   free().insert(batch.ranges);
 }
 
-Batch Lane::take_recent() {
-  Batch batch{.origin = key, .ranges{recent.begin(), recent.end()}};
+void Lane::move_recent_to(Batch& batch) {
+  batch.origin = key;
+  batch.ranges.assign(recent.begin(), recent.end());
   recent.clear();
   recent_bytes = 0;
-  return batch;
 }
 
 }  // namespace weir::detail

@@ -70,12 +70,12 @@ struct alignas(128) Lane {
   /// Cuts out a place at home, if it is free.
   bool take_at(Habits::Place& place, std::size_t size, std::size_t alignment);
   /// For a lane with habits. `parts` are the block's ranges at home.
-  void remember(Habits::Place place, const Ranges& parts) noexcept;
+  void remember(Habits::Place place, std::span<const Range> parts) noexcept;
 
   /// Takes in memory that the stream is ordered after.
   void accept(const Batch& batch);
-  /// A batch of `recent`, as yet with no fence.
-  Batch take_recent();
+  /// Moves `recent` to an empty batch, as yet with no fence.
+  void move_recent_to(Batch& batch);
 
   /// Adds to `credit` and returns the sum.
   std::int64_t add_credit(std::int64_t bytes) noexcept {

@@ -113,7 +113,7 @@ void Lanes::fence_recent(Lane& lane, CUstream stream) {
       const std::size_t doubled = std::max(first_allowance, 2 * lane.allowance.bytes());
       lane.allowance.raise_to(std::min(doubled, most_unfenced_), unfenced_);
     }
-    batch = lane.take_recent();
+    lane.move_recent_to(batch);
     earlier = lane.fences;
   }
   if (lane.timeline) {
@@ -143,7 +143,8 @@ Lanes::Parcel Lanes::wrap_free(const Lane& lane, Ranges ranges) {
 }
 
 Lanes::Parcel Lanes::wrap_recent(Lane& lane) {
-  Parcel parcel{lane.take_recent(), lane.timeline, lane.thread == thread_serial()};
+  Parcel parcel{.timeline = lane.timeline, .from_this_thread = lane.thread == thread_serial()};
+  lane.move_recent_to(parcel.batch);
   if (!lane.timeline && !parcel.batch.ranges.empty()) {
     parcel.batch.fences.push_back(drain_fence(*lane.context));
     parcel.batch.allowance = std::move(lane.allowance);
