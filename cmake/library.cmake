@@ -11,7 +11,9 @@ target_link_libraries(weir_private INTERFACE
 # Unit tests link these objects directly, which lets them reach hidden names.
 add_library(weir_objects OBJECT)
 target_link_libraries(weir_objects PUBLIC weir_private)
+# GCC would pack a Range into a vector by way of the stack, which stalls every call.
 target_compile_options(weir_objects PRIVATE -fno-semantic-interposition
+                       $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>
                        $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # it takes unity files for headers
 target_compile_options(weir_objects PRIVATE
                        $<$<CXX_COMPILER_ID:GNU>:-include${CMAKE_CURRENT_LIST_DIR}/inlined_vector.hpp>)

@@ -68,7 +68,7 @@ class Heap {
   static constexpr StreamKey no_key = 1;
 
   /// The stream's key, unless there is anything unusual about it.
-  StreamKey quick_key(StreamRef stream) const noexcept {
+  [[gnu::always_inline]] StreamKey quick_key(StreamRef stream) const noexcept {
     CUstream handle = stream.handle();
     if (handle == nullptr) return no_stream_key();
     const Driver* cuda = loaded_driver.load(std::memory_order_acquire);
@@ -96,7 +96,7 @@ class Heap {
     return pointer;
   }
 
-  void* take(Lane& lane, StreamKey key, Request request, std::size_t bytes) {
+  [[gnu::always_inline]] void* take(Lane& lane, StreamKey key, Request request, std::size_t bytes) {
     Address address = 0;
     std::int64_t credit = 0;
     {

@@ -27,7 +27,7 @@ struct alignas(128) Lane {
 
   /// 0 if it has no room, if its habit is not simply met, and when a new phase starts: the caller
   /// then looks further.
-  Address take(std::size_t size, std::size_t alignment) {
+  [[gnu::always_inline]] Address take(std::size_t size, std::size_t alignment) {
     if (frees_in_a_row >= phase_end && ordered) [[unlikely]] {
       return 0;
     }
@@ -35,7 +35,7 @@ struct alignas(128) Lane {
     if (habits) [[unlikely]] {
       return take_by_habit(size, alignment);
     }
-    if (last_.size() == size && (last_.start & (alignment - 1)) == 0) {
+    if (last_.size() == size && size < 1_MiB && (last_.start & (alignment - 1)) == 0) {
       return std::exchange(last_, {}).start;
     }
     if (!recent.empty() && ordered) {
@@ -45,13 +45,13 @@ struct alignas(128) Lane {
   }
 
   /// Returns false if `recent` must now be fenced.
-  bool give(Range range) {
+  [[gnu::always_inline]] bool give(Range range) {
     if (buffered) {
       recent.push_back(range);
       recent_bytes += range.size();
       return recent_bytes <= allowance.bytes() && recent.size() < most_recent;
     }
-    if (++frees_in_a_row == 1 && range.size() < 1_MiB && last_.size() == 0) {
+    if (++frees_in_a_row == 1 && last_.size() == 0) {
       last_ = range;
     } else {
       free().insert(range);

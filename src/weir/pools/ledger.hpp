@@ -26,7 +26,8 @@ class Ledger {
 
   /// A peak of its own: growth follows it, and must not change with who resets statistics.
   [[nodiscard]] std::size_t demand() const noexcept { return with_recent(earlier_demand_); }
-  /// Lowers it to `most` or the live bytes, so that a small job after a large one is packed tightly.
+  /// Lowers it to `most` or the live bytes, so that a small job after a large one is packed
+  /// tightly.
   void forget_demand(std::size_t most);
 
  private:
