@@ -32,6 +32,13 @@ inline unsigned FreeSet::next_bin(unsigned from) const noexcept {
   return word * 64 + static_cast<unsigned>(std::countr_zero(bits));
 }
 
+inline unsigned FreeSet::previous_bin(unsigned end) const noexcept {
+  unsigned word = end / 64;
+  std::uint64_t bits = used_bins_[word] & ~(~std::uint64_t{0} << end % 64);
+  while (bits == 0 && word != 0) bits = used_bins_[--word];
+  return bits == 0 ? no_bin : word * 64 + static_cast<unsigned>(std::bit_width(bits)) - 1;
+}
+
 inline FreeSet::Index FreeSet::best_in(unsigned bin, std::size_t size) const noexcept {
   // Choosing by size and address, not by age, lets a repeating job repeat its placement.
   int looks = size < 256_KiB ? 2 : 16;
@@ -270,6 +277,10 @@ std::size_t FreeSet::size_before(Address end) const noexcept {
   return nodes_[ending_at(end)].size();
 }
 
+std::size_t FreeSet::size_beside(Range range) const noexcept {
+  return size_before(range.start) + nodes_[starting_at(range.end)].size();
+}
+
 Address FreeSet::end_around(Range part, Address guess) const noexcept {
   const auto contains = [&](Index index) {
     return nodes_[index].start <= part.start && part.end <= nodes_[index].end;
@@ -286,10 +297,11 @@ Address FreeSet::end_around(Range part, Address guess) const noexcept {
   return 0;
 }
 
-Ranges FreeSet::list(std::size_t least_size) const {
+Ranges FreeSet::list(std::size_t least_size, std::size_t most) const {
   Ranges found;
-  for (unsigned bin = next_bin(bin_of(least_size)); bin != no_bin; bin = next_bin(bin + 1)) {
-    for (Index index = bins_[bin]; index != 0; index = nodes_[index].next) {
+  for (unsigned bin = previous_bin(no_bin); bin != no_bin && bin >= bin_of(least_size);
+       bin = previous_bin(bin)) {
+    for (Index index = bins_[bin]; index != 0 && found.size() < most; index = nodes_[index].next) {
       const Node& node = nodes_[index];
       if (node.size() >= least_size) found.push_back({node.start, node.end});
     }

@@ -44,11 +44,13 @@ class FreeSet {
 
   /// The size of the free range that ends at `end`, or 0.
   [[nodiscard]] std::size_t size_before(Address end) const noexcept;
+  /// The size of the free ranges that touch `range`, together.
+  [[nodiscard]] std::size_t size_beside(Range range) const noexcept;
   /// The end of the free range that contains `part`, or 0. Unless `guess` is right it looks at a
   /// bounded number of ranges, and can miss.
   [[nodiscard]] Address end_around(Range part, Address guess) const noexcept;
-  /// In order of address.
-  [[nodiscard]] Ranges list(std::size_t least_size = unit) const;
+  /// In order of address. If there are more than `most`, it leaves out the smaller ones.
+  [[nodiscard]] Ranges list(std::size_t least_size = unit, std::size_t most = unlimited) const;
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 
  private:
@@ -71,6 +73,8 @@ class FreeSet {
 
   static unsigned bin_of(std::size_t size) noexcept;
   [[nodiscard]] unsigned next_bin(unsigned from) const noexcept;
+  /// The last used bin before `end`, or no_bin.
+  [[nodiscard]] unsigned previous_bin(unsigned end) const noexcept;
   [[nodiscard]] Index best_in(unsigned bin, std::size_t size) const noexcept;
   [[nodiscard]] Index find(std::size_t size) const noexcept;
   void link(Index index, unsigned bin) noexcept;

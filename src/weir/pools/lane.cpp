@@ -4,6 +4,25 @@
 
 namespace weir::detail {
 
+FreeSet& Lane::free() {
+  if (last_.size() != 0) {
+    free_.insert(last_);
+    last_ = {};
+  }
+  spares_.merge_into(free_);
+  return free_;
+}
+
+Address Lane::take_from_free(std::size_t size, std::size_t alignment) {
+  if (last_.size() != 0) {
+    spares_.put(last_, free_);
+    last_ = {};
+  }
+  if (const Address address = spares_.take(size, alignment)) return address;
+  const Address address = free_.take(size, alignment);
+  return address != 0 ? address : free().take(size, alignment);
+}
+
 Address Lane::take_by_habit(std::size_t size, std::size_t alignment) {
   const std::span places = habits->places(size);
   if (places.empty()) return free().take(size, alignment);

@@ -8,6 +8,7 @@
 
 #include <weir/pools/commons.hpp>
 #include <weir/pools/habits.hpp>
+#include <weir/pools/spares.hpp>
 
 namespace weir::detail {
 
@@ -41,7 +42,7 @@ struct alignas(128) Lane {
     if (!recent.empty() && ordered) {
       if (const Address address = reuse_recent(size, alignment)) return address;
     }
-    return free().take(size, alignment);
+    return take_from_free(size, alignment);
   }
 
   /// Returns false if `recent` must now be fenced.
@@ -54,18 +55,13 @@ struct alignas(128) Lane {
     if (++frees_in_a_row == 1 && last_.size() == 0) {
       last_ = range;
     } else {
-      free().insert(range);
+      free_.insert(range);
     }
     return true;
   }
 
-  FreeSet& free() {
-    if (last_.size() != 0) {
-      free_.insert(last_);
-      last_ = {};
-    }
-    return free_;
-  }
+  /// All its free memory but `recent`, merged.
+  FreeSet& free();
 
   /// Cuts out a place at home, if it is free.
   bool take_at(Habits::Place& place, std::size_t size, std::size_t alignment);
@@ -115,6 +111,7 @@ struct alignas(128) Lane {
 
  private:
   Address take_by_habit(std::size_t size, std::size_t alignment);
+  Address take_from_free(std::size_t size, std::size_t alignment);
   Address reuse_recent(std::size_t size, std::size_t alignment) noexcept {
     // Only the newest few: these are unmerged, and just spare a fence when sizes repeat.
     const std::size_t oldest = minus_or_zero(recent.size(), 4);
@@ -132,6 +129,8 @@ struct alignas(128) Lane {
   /// A free between two allocations is often of the very size wanted next, so it is merged late.
   Range last_;
   FreeSet free_;
+  /// Where `last_` may go if it was not wanted.
+  Spares spares_;
 };
 
 }  // namespace weir::detail

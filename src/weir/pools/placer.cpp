@@ -21,6 +21,9 @@ constexpr std::size_t largest_page = 64_MiB;
 constexpr std::size_t always_large = 16_MiB;
 /// To spare a view, the heap may hold this fraction more than was ever live.
 constexpr std::size_t settle_share = 100;
+/// A view stands on the largest holes: so many, and one for each MiB of it. Looking at all of them
+/// would make each miss slower as the heap fills.
+constexpr std::size_t usual_holes = 256;
 
 std::size_t page_size(const HeapState& heap, std::size_t growth) {
   const std::size_t share = std::min({(heap.backing.held() + growth) / pages_per_heap,
@@ -81,8 +84,12 @@ Placement Placer::fit(const Batch& more) {
   return {address};
 }
 
-Ranges Placer::holes() const {
-  return lane_.free().list(std::min(request_.size, Scraps::least_hole));
+Ranges Placer::holes(std::size_t most) const {
+  return lane_.free().list(std::min(request_.size, Scraps::least_hole), most);
+}
+
+Ranges Placer::holes_to_stitch() const {
+  return holes(frugal_ ? unlimited : usual_holes + request_.size / 1_MiB);
 }
 
 std::size_t Placer::straight_growth() const {
@@ -164,7 +171,7 @@ Placement Placer::stitch() {
   {
     const Locked locked{lane_.lock};
     if (lane_.free().bytes() < request_.size) return {};
-    const Ranges free = holes();
+    const Ranges free = holes_to_stitch();
     const Views::Use use = heap_.views.reuse(free, request_.size, request_.alignment);
     if (use.address != 0) {
       cut_out(free, use.parts);
@@ -192,8 +199,8 @@ Placement Placer::grow() {
   {
     const Locked locked{lane_.lock};
     straight = straight_growth();
-    stitched =
-        minus_or_zero(request_.size, Scraps{heap_.pages, holes(), request_.alignment}.bytes());
+    stitched = minus_or_zero(request_.size,
+                             Scraps{heap_.pages, holes_to_stitch(), request_.alignment}.bytes());
   }
   const bool is_no_larger =
       request_.alignment <= heap_.backing.granularity() && stitched != 0 &&
@@ -205,7 +212,7 @@ Placement Placer::build_view(std::size_t most_growth) {
   std::optional<Scraps> scraps;
   {
     const Locked locked{lane_.lock};
-    const Ranges free = holes();
+    const Ranges free = holes_to_stitch();
     scraps.emplace(heap_.pages, free, request_.alignment);
     if (minus_or_zero(request_.size, scraps->bytes()) > most_growth) return {};
     scraps->keep(request_.size);
