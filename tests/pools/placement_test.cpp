@@ -7,6 +7,7 @@
 
 #include <weir/pools/block_table.hpp>
 #include <weir/pools/free_set.hpp>
+#include <weir/pools/lane.hpp>
 
 namespace weir::detail {
 namespace {
@@ -96,6 +97,8 @@ void compare_free_set(unsigned seed, std::size_t grain, std::size_t seam_step) {
       ASSERT_EQ(set.list(size).size(), static_cast<std::size_t>(std::ranges::count_if(
                                            free, [&](Range run) { return run.size() >= size; })));
       taken = part_of(whole);
+      ASSERT_EQ(set.size_beside({whole.end, base + 1024 * grain}), whole.size());
+      ASSERT_EQ(set.size_beside({base - grain, whole.start}), whole.size());
       set.cut(whole.end, taken);
     } else {
       ASSERT_TRUE(set.take_all() == free);
@@ -115,6 +118,59 @@ TEST(FreeSet, AgreesWithANaiveModel) {
       ASSERT_NO_FATAL_FAILURE(compare_free_set(++seed, grain, seam_step));
     }
   }
+}
+
+TEST(FreeSet, AShortListHasTheLargestRangesInOrderOfAddress) {
+  FreeSet set;
+  Ranges largest;
+  for (std::size_t index = 0; index < 30; ++index) {
+    const std::size_t octave = index * 7 % 30;
+    const Range range{base * (index + 1), base * (index + 1) + (unit << octave)};
+    set.insert(range);
+    if (octave >= 20) largest.push_back(range);
+  }
+  EXPECT_TRUE(set.list(unit, 10) == largest);
+  EXPECT_TRUE(set.list(unit << 20U, 15) == largest);
+}
+
+TEST(Spares, KeepABlockOnlyAwayFromLargeHoles) {
+  FreeSet set;
+  Spares spares;
+  set.insert({base, base + 1_MiB});
+  spares.put({base + 1_MiB, base + 1_MiB + 512}, set);
+  spares.put({base + 2_MiB + 256, base + 2_MiB + 768}, set);
+  EXPECT_EQ(set.bytes(), 1_MiB + 512);
+  EXPECT_EQ(spares.take(256, unit), 0U);
+  EXPECT_EQ(spares.take(512, 512), 0U);
+  EXPECT_EQ(spares.take(512, unit), base + 2_MiB + 256);
+  EXPECT_EQ(spares.take(512, unit), 0U);
+}
+
+TEST(Lane, LosesNothingAndHidesNothingByMergingLate) {
+  std::mt19937 random{1};
+  Model model{unit, 0};
+  Lane lane{nullptr};
+  const Range all{base, base + Model::grains * unit};
+  lane.free().insert(all);
+  model.set(all, true);
+  std::array<Range, 48> live{};
+  int misses = 0;
+  for (int step = 0; step < 20'000; ++step) {
+    Range& block = live[random() % live.size()];
+    if (block.size() != 0) lane.give(block);
+    ASSERT_TRUE(model.set(std::exchange(block, {}), true));
+    const std::size_t size = (1 + random() % 20) * unit;
+    if (const Address start = lane.take(size, unit)) {
+      block = {start, start + size};
+      ASSERT_TRUE(model.set(block, false)) << "step " << step;
+    } else {
+      ++misses;
+      ASSERT_FALSE(has_room(model.runs(true), size, unit)) << "step " << step;
+    }
+    if (step % 100 != 0) continue;
+    ASSERT_TRUE(lane.free().list() == model.runs(true)) << "step " << step;
+  }
+  EXPECT_GT(misses, 0);
 }
 
 TEST(BlockTable, AgreesWithAMap) {
