@@ -47,12 +47,13 @@ struct alignas(128) Lane {
 
   /// Returns false if `recent` must now be fenced.
   [[gnu::always_inline]] bool give(Range range) {
+    ++frees_in_a_row;
     if (buffered) {
       recent.push_back(range);
       recent_bytes += range.size();
       return recent_bytes <= allowance.bytes() && recent.size() < most_recent;
     }
-    if (++frees_in_a_row == 1 && last_.size() == 0) {
+    if (frees_in_a_row == 1 && last_.size() == 0) {
       last_ = range;
     } else {
       free_.insert(range);
