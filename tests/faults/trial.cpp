@@ -273,6 +273,7 @@ void Trial::expect_empty() {
     const Statistics left = statistics();
     if (left.live_bytes + left.pending_bytes + left.held_bytes == 0) return;
     must(std::chrono::steady_clock::now() < end, "a resource can give all its memory back");
+    resume();  // `host` has no device, so its reclaim() does not wait for a graph's launch.
   }
 }
 
