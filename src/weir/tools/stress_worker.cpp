@@ -18,8 +18,8 @@ constexpr std::size_t largest_block = 96_MiB;
 constexpr std::size_t most_blocks = 400;
 constexpr std::size_t largest_swarm = 128;
 constexpr std::size_t most_churns = 192;
-/// On a GPU, the swarms then take under half of the time.
-constexpr std::size_t churn_odds = 256;
+/// The other steps press on the limit, where a GPU manages only a few thousand a second.
+constexpr std::size_t churn_odds = 64;
 constexpr std::size_t longest_stint = 2000;
 constexpr std::size_t longest_stall_us = 4000;
 
