@@ -9,6 +9,7 @@
 //   void allocate(Block&, std::size_t, const Lane&);
 //   void free(Block&, std::size_t, const Lane&);
 // and, where they apply:
+//   explicit A(FixedSize);                      it cannot grow
 //   void free_foreign(Block&, const Lane&);     frees on another stream than the block's own
 //   std::size_t peak_held() const;
 //   static constexpr bool declared = true;      it uses Lane::declared
@@ -41,6 +42,10 @@ struct Measurement {
 /// An allocator ran into a time bound. The message stands in its cell.
 struct TooSlow : std::runtime_error {
   using runtime_error::runtime_error;
+};
+
+struct FixedSize {
+  std::size_t bytes;
 };
 
 /// Several times what is live, so that a peer never has to grow while it is timed.

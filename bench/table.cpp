@@ -41,7 +41,8 @@ std::string Table::cell(const Row& row, const std::string& column) const {
     if (theirs && (!best || *theirs < *best)) best = theirs;
   }
   if (ratios_ && best && row.role == Role::weir) {
-    absl::StrAppendFormat(&text, " (%.1fx)", *best / *value);
+    const double ratio = *best / *value;
+    absl::StrAppendFormat(&text, " (%.*fx)", ratio < 0.1 ? 3 : ratio < 1 ? 2 : 1, ratio);
   }
   return text;
 }

@@ -40,6 +40,7 @@ struct Pool : Rmm<rmm::mr::pool_memory_resource<Upstream>> {
 /// An arena cannot grow, so it gets most of the GPU, and what it holds says nothing.
 struct Arena : Rmm<rmm::mr::arena_memory_resource<Upstream>> {
   explicit Arena(std::size_t /*reserve*/) : Rmm{rmm::percent_of_free_device_memory(80)} {}
+  explicit Arena(FixedSize size) : Rmm{size.bytes} {}
 };
 
 const bool pool = enter<Pool>(Role::peer, "RMM pool");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <optional>
 #include <vector>
 
@@ -22,7 +23,11 @@ Measurement measure_cold_start(const Sizes& sizes) {
   while (times.empty() || (times.size() < 3 && Clock::now() < end)) {
     std::optional<Allocator> allocator;
     times.push_back(time_of([&] {
-      allocator.emplace(0);
+      if constexpr (std::constructible_from<Allocator, FixedSize>) {
+        allocator.emplace(FixedSize{22_GiB});
+      } else {
+        allocator.emplace(0);
+      }
       for (std::size_t i = 0; i < count; ++i) allocator->allocate(blocks[i], steps[i].size, lane);
       check(cudaStreamSynchronize(stream_of<Allocator>(lane)));
     }));
