@@ -71,6 +71,19 @@ WEIR_SCENARIO(ASmallJobAfterALargeOneIsPackedTightly, .with = stitches, .streams
   EXPECT_EQ(memory.statistics().peak_live_bytes, 256_MiB);
 }
 
+WEIR_SCENARIO(StreamsThatTookTurnsOnceDoNotStayChained, .with = stitches,
+              .without = host_accessible, .streams = owned) {
+  const Resource memory = make(256_MiB);
+  std::deque<TestStream> streams;
+  std::deque<Stall> stalls;
+  while (streams.size() < 4) stalls.emplace_back(streams.emplace_back(kind).get());
+  Buffer{memory, 256_MiB, streams.front()}.close();
+  for (int round = 0; round < 10; ++round) {
+    for (const TestStream& stream : streams) filled(memory, 64_MiB, stream, 1).close();
+  }
+  EXPECT_EQ(memory.statistics().handovers, 3U);
+}
+
 WEIR_SCENARIO(AViewServesAgainWithNoNewMapping, .with = stitches) {
   const Resource memory = make(42_MiB);
   const TestStream stream{kind};

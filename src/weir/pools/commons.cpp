@@ -99,11 +99,21 @@ std::vector<Batch> Commons::take_from(StreamKey origin) {
   }
 }
 
-std::optional<Batch> Commons::take(std::uint64_t number) {
+std::optional<Batch> Commons::take(std::uint64_t number, std::size_t enough) {
   const Locked locked{lock_};
   const auto found = pending_.find(number);
   if (found == pending_.end()) return {};
-  return extract(found);
+  Batch& batch = found->second;
+  const auto excess = [&](Range range) {
+    return range.size() >= enough ? range.size() - enough : unlimited;
+  };
+  const auto best = std::ranges::min_element(batch.ranges, {}, excess);
+  if (best->size() < enough || total_size(batch.ranges) == enough) return extract(found);
+  Batch part{batch.origin, {{best->start, best->start + enough}}, batch.fences};
+  best->start += enough;
+  if (best->size() == 0) batch.ranges.erase(best);
+  pending_bytes_ -= enough;
+  return part;
 }
 
 std::vector<Commons::Ticket> Commons::tickets() const {

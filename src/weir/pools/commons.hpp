@@ -44,8 +44,9 @@ class Commons {
   Range take_piece(std::size_t size, std::size_t most);
   Ranges take_clean();
   std::vector<Batch> take_from(StreamKey origin);
-  /// Empty if somebody else was first, or it has turned clean.
-  std::optional<Batch> take(std::uint64_t number);
+  /// Only `enough` bytes, if one of its ranges has so many; else all. Empty if somebody else was
+  /// first, or it has turned clean.
+  std::optional<Batch> take(std::uint64_t number, std::size_t enough = unlimited);
 
   /// Oldest first, without those that wait for reclaim().
   [[nodiscard]] std::vector<Ticket> tickets() const;

@@ -37,7 +37,7 @@ std::size_t rounded_growth(const HeapState& heap, std::size_t bytes, bool frugal
   // A heap that is already loose cannot afford the rounding.
   const std::size_t demand = heap.ledger.demand();
   if (frugal || heap.backing.held() > demand + demand / settle_share) return least;
-  return std::max(least, std::min(round_up(bytes, page_size(heap, bytes)), heap.backing.room()));
+  return std::max(least, std::min(round_up(bytes, page_size(heap, 0)), heap.backing.room()));
 }
 
 Range add_pages(HeapState& heap, std::size_t bytes, const ReservationPtr& plot = nullptr) {

@@ -179,7 +179,9 @@ Placement Refill::after_gpu_waits(bool for_anything) {
       return fence->poll() || fence->event() != nullptr;
     });
     if (!can_wait) continue;
-    std::optional<Batch> batch = heap_.commons.take(ticket.number);
+    // What it took beyond its need would get this stream's fence next, and so chain the streams.
+    const std::size_t enough = std::max(request_.size + request_.alignment - unit, quantum_);
+    std::optional<Batch> batch = heap_.commons.take(ticket.number, enough);
     if (!batch) continue;
     absl::Cleanup put_back = [&] { reporting([&] { heap_.commons.add(std::move(*batch)); }); };
     const auto hold_back = [&](const FencePtr& fence) {
