@@ -12,6 +12,7 @@ target_sources(weir_objects PRIVATE
   free_set.cpp
   habits.cpp
   heap.cpp
+  hole_search.cpp
   host_pages.cpp
   lane.cpp
   lanes.cpp

@@ -8,6 +8,7 @@
 
 #include <weir/pools/commons.hpp>
 #include <weir/pools/habits.hpp>
+#include <weir/pools/hole_search.hpp>
 #include <weir/pools/spares.hpp>
 
 namespace weir::detail {
@@ -102,6 +103,7 @@ struct alignas(128) Lane {
   Fences fences;
   std::shared_ptr<Timeline> timeline;
   Context* context = nullptr;
+  HoleSearch hole_search;
   /// How much a small request takes from elsewhere. It grows with use.
   std::size_t quantum = first_quantum;
   unsigned times_fenced = 0;

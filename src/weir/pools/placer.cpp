@@ -21,9 +21,6 @@ constexpr std::size_t largest_page = 64_MiB;
 constexpr std::size_t always_large = 16_MiB;
 /// To spare a view, the heap may hold this fraction more than was ever live.
 constexpr std::size_t settle_share = 100;
-/// A view stands on the largest holes: so many, and one for each MiB of it. Looking at all of them
-/// would make each miss slower as the heap fills.
-constexpr std::size_t usual_holes = 256;
 
 std::size_t page_size(const HeapState& heap, std::size_t growth) {
   const std::size_t share = std::min({(heap.backing.held() + growth) / pages_per_heap,
@@ -84,12 +81,12 @@ Placement Placer::fit(const Batch& more) {
   return {address};
 }
 
-Ranges Placer::holes(std::size_t most) const {
-  return lane_.free().list(std::min(request_.size, Scraps::least_hole), most);
+Ranges Placer::holes() const {
+  return lane_.free().list(std::min(request_.size, Scraps::least_hole));
 }
 
-Ranges Placer::holes_to_stitch() const {
-  return holes(frugal_ ? unlimited : usual_holes + request_.size / 1_MiB);
+Ranges Placer::holes_to_stitch() {
+  return frugal_ ? holes() : lane_.hole_search.for_block(request_.size, lane_.free(), heap_.pages);
 }
 
 std::size_t Placer::straight_growth() const {

@@ -33,8 +33,8 @@ class Placer {
   [[nodiscard]] bool may_stitch() const noexcept;
   [[nodiscard]] bool may_grow_to_settle(std::size_t growth) const;
   /// These need the lane's lock.
-  [[nodiscard]] Ranges holes(std::size_t most = unlimited) const;
-  [[nodiscard]] Ranges holes_to_stitch() const;
+  [[nodiscard]] Ranges holes() const;
+  [[nodiscard]] Ranges holes_to_stitch();
   [[nodiscard]] std::size_t straight_growth() const;
   void cut_out(const Ranges& holes, const Ranges& parts);
   Ranges set_aside(std::span<const Habits::Claim> claims, std::uint32_t least_turns);
