@@ -273,6 +273,8 @@ Ranges FreeSet::take_all() {
   return all;
 }
 
+bool FreeSet::fits(std::size_t size) const noexcept { return find(size) != 0; }
+
 std::size_t FreeSet::size_before(Address end) const noexcept {
   return nodes_[ending_at(end)].size();
 }

@@ -42,6 +42,8 @@ class FreeSet {
   /// Makes room for `count` more ranges, so that adding them cannot throw.
   void reserve(std::size_t count);
 
+  /// Whether take_piece() would find a range.
+  [[nodiscard]] bool fits(std::size_t size) const noexcept;
   /// The size of the free range that ends at `end`, or 0.
   [[nodiscard]] std::size_t size_before(Address end) const noexcept;
   /// The size of the free ranges that touch `range`, together.

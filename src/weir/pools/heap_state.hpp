@@ -47,6 +47,9 @@ struct HeapState {
 struct Request {
   std::size_t size = 0;
   std::size_t alignment = unit;
+
+  /// Any range of this size fits it.
+  [[nodiscard]] std::size_t with_slack() const noexcept { return size + alignment - unit; }
 };
 
 struct Placement {

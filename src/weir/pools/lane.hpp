@@ -109,6 +109,8 @@ struct alignas(128) Lane {
   unsigned times_fenced = 0;
   /// While it has any, it keeps its stream, and what describes that can be read with no lock.
   int pins = 0;
+  /// The consumer's lane that it last took from. Only a hint, which needs no lock.
+  std::atomic<Lane*> supplier{nullptr};
   /// The lane made before it. It never changes, so the list is walked with no lock.
   Lane* older = nullptr;
 

@@ -13,6 +13,11 @@ constexpr unsigned fences_before_trust = 32;
 constexpr std::size_t first_allowance = 64_KiB;
 constexpr std::size_t largest_allowance = 4_MiB;
 
+/// Whether another thread has of late only freed to it.
+bool is_consumer(const Lane& lane) {
+  return lane.frees_in_a_row >= Lane::phase_end && lane.thread != thread_serial();
+}
+
 }  // namespace
 
 Lanes::Lanes(const PageSource& source, const Seams* seams, Commons& commons,
@@ -162,19 +167,33 @@ void Lanes::send(Parcel parcel) {
   commons_.add(std::move(parcel.batch));
 }
 
-bool Lanes::yield_piece(const Lane& taker, std::size_t size, std::size_t most) {
+bool Lanes::yield_piece(Lane& taker, std::size_t size, std::size_t most) {
   for (Lane* lane = after(taker); lane != &taker; lane = after(*lane)) {
     Parcel parcel;
     {
       const Locked locked{lane->lock};
-      const Range piece = lane->free().take_piece(size, most);
-      if (piece.size() == 0) continue;
-      parcel = wrap_free(*lane, {piece});
+      FreeSet& free = lane->free();
+      if (!free.fits(size)) continue;
+      // A fence from a consumer's thread is slow to come, so one covers all that it has.
+      const bool takes_all = is_consumer(*lane);
+      if (takes_all) taker.supplier = lane;
+      parcel = wrap_free(*lane, takes_all ? free.take_all() : Ranges{free.take_piece(size, most)});
     }
     send(std::move(parcel));
     return true;
   }
   return false;
+}
+
+void Lanes::yield_ahead(const Lane& taker) {
+  Lane* lane = taker.supplier;
+  if (lane == nullptr || commons_.pending_bytes() != 0) return;
+  Parcel parcel;
+  {
+    const Locked locked{lane->lock};
+    if (is_consumer(*lane)) parcel = wrap_free(*lane, lane->free().take_all());
+  }
+  send(std::move(parcel));
 }
 
 void Lanes::yield_all(const Lane* except, Whose whose) {

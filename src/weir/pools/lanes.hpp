@@ -45,8 +45,11 @@ class Lanes {
   /// Fences the lane's recent frees, for a call that names its stream.
   void fence_recent(Lane& lane, CUstream stream);
 
-  /// Moves a range that fits from another lane to the commons. Returns false if none has one.
-  bool yield_piece(const Lane& taker, std::size_t size, std::size_t most);
+  /// Moves a range that fits from another lane to the commons, or all that the lane has if another
+  /// thread only frees to it. Returns false if none has one.
+  bool yield_piece(Lane& taker, std::size_t size, std::size_t most);
+  /// Empties that consumer again before `taker` runs dry, which would make the heap grow each time.
+  void yield_ahead(const Lane& taker);
   /// Moves all that can be fenced to the commons, from every lane but `except`.
   void yield_all(const Lane* except, Whose whose = Whose::any_thread);
   /// Retires every lane that no call is using. What cannot be fenced waits for reclaim().

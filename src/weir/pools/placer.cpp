@@ -270,7 +270,7 @@ Placement Placer::extend() {
 }
 
 Placement Placer::add_extent() {
-  const std::size_t least = request_.size + request_.alignment - unit;
+  const std::size_t least = request_.with_slack();
   const Range fresh = add_pages(heap_, rounded_growth(heap_, least, frugal_));
   const Address address = round_up(fresh.start, request_.alignment);
   reporting([&] {

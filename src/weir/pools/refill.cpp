@@ -65,9 +65,9 @@ Placement Refill::as_usual() {
   // A large request gathers everything, so it is placed as if there were one stream.
   bool gather = placer_.is_large();
   if (!gather) {
+    heap_.lanes.yield_ahead(lane_);
     if (const Placement found = from_clean_piece()) return found;
-    const std::size_t size = request_.size + request_.alignment - unit;
-    if (heap_.lanes.yield_piece(lane_, size, quantum_)) {
+    if (heap_.lanes.yield_piece(lane_, request_.with_slack(), quantum_)) {
       if (const Placement found = from_clean_piece()) return found;
     } else {
       gather = !placer_.is_small();
@@ -142,7 +142,7 @@ Placement Refill::from_own_frees() {
 }
 
 Placement Refill::from_clean_piece() {
-  const Range piece = heap_.commons.take_piece(request_.size + request_.alignment - unit, quantum_);
+  const Range piece = heap_.commons.take_piece(request_.with_slack(), quantum_);
   return piece.size() != 0 ? placer_.fit({.ranges{piece}}) : Placement{};
 }
 
@@ -180,7 +180,7 @@ Placement Refill::after_gpu_waits(bool for_anything) {
     });
     if (!can_wait) continue;
     // What it took beyond its need would get this stream's fence next, and so chain the streams.
-    const std::size_t enough = std::max(request_.size + request_.alignment - unit, quantum_);
+    const std::size_t enough = std::max(request_.with_slack(), quantum_);
     std::optional<Batch> batch = heap_.commons.take(ticket.number, enough);
     if (!batch) continue;
     absl::Cleanup put_back = [&] { reporting([&] { heap_.commons.add(std::move(*batch)); }); };

@@ -1,0 +1,51 @@
+// One thread allocates, and another frees on its own stream.
+#include <thread>
+#include <vector>
+
+#include <weir/resources/device_resource.hpp>
+
+#include "runtime/harness.hpp"
+#include "support/stall.hpp"
+
+namespace weir::test {
+namespace {
+
+std::vector<void*> produce(const Resource& memory, std::size_t bytes, const Stream& stream) {
+  std::vector<void*> blocks(32);
+  for (void*& block : blocks) block = memory.allocate(bytes, stream);
+  return blocks;
+}
+
+void consume(const Resource& memory, const std::vector<void*>& blocks, const Stream& stream) {
+  std::thread{[&] {
+    for (void* block : blocks) memory.deallocate(block, stream);
+  }}.join();
+}
+
+TEST(Handover, OneFenceCoversAllThatAConsumerHasFreed) {
+  const DeviceResource memory{Device{0}, {.limit = 64_MiB}};
+  const Stream producer{Device{0}};
+  const Stream consumer{Device{0}};
+  const std::vector<void*> first = produce(memory, 2_MiB, producer);
+  const Stall stall{consumer.handle()};
+  consume(memory, first, consumer);
+  void* block = memory.allocate(2_MiB, producer);
+  EXPECT_EQ(memory.statistics().pending_bytes, 62_MiB);
+  memory.deallocate(block, producer);
+}
+
+TEST(Handover, AProducerOfSmallBlocksStopsGrowing) {
+  const DeviceResource memory{Device{0}};
+  const Stream producer{Device{0}};
+  const Stream consumer{Device{0}};
+  std::size_t settled = 0;
+  for (int round = 0; round < 100; ++round) {
+    consume(memory, produce(memory, 256_KiB, producer), consumer);
+    consumer.synchronize();
+    if (round == 20) settled = memory.statistics().held_bytes;
+  }
+  EXPECT_EQ(memory.statistics().held_bytes, settled);
+}
+
+}  // namespace
+}  // namespace weir::test
