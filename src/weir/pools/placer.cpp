@@ -31,10 +31,11 @@ std::size_t page_size(const HeapState& heap, std::size_t growth) {
 /// At least `bytes`: whole pages if there is room for that, and else no more than it must be.
 std::size_t rounded_growth(const HeapState& heap, std::size_t bytes, bool frugal) {
   const std::size_t least = round_up(bytes, heap.backing.granularity());
-  // A heap that is already loose cannot afford the rounding.
+  // A first block may stay the only one, and a heap that is loose cannot afford the rounding.
+  const std::size_t held = heap.backing.held();
   const std::size_t demand = heap.ledger.demand();
-  if (frugal || heap.backing.held() > demand + demand / settle_share) return least;
-  return std::max(least, std::min(round_up(bytes, page_size(heap, 0)), heap.backing.room()));
+  if (frugal || held == 0 || held > demand + demand / settle_share) return least;
+  return std::max(least, std::min(round_up(bytes, page_size(heap, bytes)), heap.backing.room()));
 }
 
 Range add_pages(HeapState& heap, std::size_t bytes, const ReservationPtr& plot = nullptr) {
