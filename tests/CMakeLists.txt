@@ -1,11 +1,14 @@
 include(GoogleTest)
 
-# weir_add_test(<name> SOURCES <file>... [LIBRARIES <target>...] [ENVIRONMENT <name=value>])
+set(WEIR_SHARDED_TESTS "$ENV{WEIR_SHARDED_TESTS}" CACHE STRING
+    "Test programs that CTest runs in four parts, and not case by case")
+
+# weir_add_test(<name> [ONE_THREAD] SOURCES <file>... [LIBRARIES <target>...] [ENVIRONMENT <name=value>])
 #
 # Builds tests/<name> and gives each of its cases to CTest. Link weir for the public interface, or
-# weir_objects for internals too.
+# weir_objects for internals too. ThreadSanitizer leaves out those with ONE_THREAD.
 function(weir_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "ENVIRONMENT" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg ONE_THREAD "ENVIRONMENT" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock)
@@ -21,16 +24,20 @@ function(weir_add_test name)
   endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ${WEIR_UNITY})
+  if(arg_ONE_THREAD AND WEIR_SANITIZE STREQUAL "thread")
+    set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+    return()
+  endif()
   set(properties TIMEOUT 300)
   if(arg_ENVIRONMENT)
     list(APPEND properties ENVIRONMENT ${arg_ENVIRONMENT})
   endif()
-  if(NOT WEIR_SANITIZE)
+  if(NOT WEIR_SANITIZE AND NOT name IN_LIST WEIR_SHARDED_TESTS)
     gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                          PROPERTIES ${properties})
     return()
   endif()
-  # Under a sanitizer, starting a process for each case would take longer than the cases.
+  # Starting a process for each case would take longer than the cases.
   foreach(shard 0 1 2 3)
     add_test(NAME ${name}.${shard} COMMAND ${name} --gtest_brief=1)
     set_tests_properties(${name}.${shard} PROPERTIES ${properties} TIMEOUT 900)

@@ -36,7 +36,7 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    text = FENCE.sub("", page.read_text())
+    text = re.sub(r"`[^`]*`", "", FENCE.sub("", page.read_text()))
     for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"]+)', text):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page

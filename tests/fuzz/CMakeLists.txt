@@ -29,10 +29,13 @@ elseif(NOT TARGET weir_log)
   return()
 endif()
 
-weir_add_fuzz_target(settings resources/settings.cpp)
-weir_add_fuzz_target(log tools/file_source.cpp tools/xz_source.cpp tools/line_reader.cpp
-                     tools/log_parser.cpp tools/log.cpp)
-weir_add_fuzz_target(descriptor buffers/sharing_descriptor.cpp)
+# A parser has only one thread.
+if(NOT WEIR_SANITIZE STREQUAL "thread")
+  weir_add_fuzz_target(settings resources/settings.cpp)
+  weir_add_fuzz_target(log tools/file_source.cpp tools/xz_source.cpp tools/line_reader.cpp
+                       tools/log_parser.cpp tools/log.cpp)
+  weir_add_fuzz_target(descriptor buffers/sharing_descriptor.cpp)
+endif()
 
 weir_add_fuzz_target(operations ROUNDS $<IF:$<BOOL:${WEIR_SANITIZE}>,40,400>)
 target_link_libraries(fuzz-operations PRIVATE weir_test_faults)

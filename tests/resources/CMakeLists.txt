@@ -25,4 +25,5 @@ set_tests_properties(Conformance.HostWithNoDriver PROPERTIES
 weir_add_test(kinds_test SOURCES kinds_test.cpp kinds_machine_test.cpp
   LIBRARIES weir_test_harness weir ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
 
-weir_add_test(settings_test SOURCES settings_test.cpp LIBRARIES weir_test_harness weir_objects)
+weir_add_test(settings_test ONE_THREAD SOURCES settings_test.cpp
+  LIBRARIES weir_test_harness weir_objects)

@@ -9,7 +9,8 @@ add_library(weir_sim SHARED
   driver/user_object.cpp driver/virtual_memory.cpp)
 target_include_directories(weir_sim PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(weir_sim PRIVATE weir_cuda_headers Threads::Threads)
-target_compile_options(weir_sim PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+target_compile_options(weir_sim PRIVATE -O1 -fno-sanitize=undefined
+                       $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # It has a thread and exit handlers, so it must stay loaded.
 target_link_options(weir_sim PRIVATE
   LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/exports.map)

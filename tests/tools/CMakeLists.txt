@@ -8,11 +8,12 @@ add_test(NAME Layout.ExportsOnlyItsOwnNames
                  -P ${CMAKE_CURRENT_SOURCE_DIR}/check_exports.cmake)
 
 if(TARGET weir_command)
-  weir_add_test(tools_test SOURCES shell.cpp log_test.cpp replay_test.cpp replay_compare_test.cpp
+  weir_add_test(tools_test ONE_THREAD
+                SOURCES shell.cpp log_test.cpp replay_test.cpp replay_compare_test.cpp
                 report_test.cpp report_browser_test.cpp
                 LIBRARIES weir weir_log nlohmann_json::nlohmann_json)
   add_dependencies(tools_test weir_command weir_sim)
-  weir_add_test(info_test SOURCES shell.cpp info_test.cpp
+  weir_add_test(info_test ONE_THREAD SOURCES shell.cpp info_test.cpp
                 LIBRARIES weir_test_support nlohmann_json::nlohmann_json
                 ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
   add_dependencies(info_test weir_command)
