@@ -44,6 +44,10 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), link
 
 
+def test_charts_show_the_tables():
+    subprocess.run([sys.executable, "bench/charts.py", "--check"], cwd=ROOT, check=True)
+
+
 def test_c_and_cpp_snippets_compile(tmp_path):
     if "WEIR_DOCS_NVCC" not in os.environ:
         pytest.skip("needs nvcc, RMM and DLPack, as CTest gives them")
