@@ -5,7 +5,7 @@
 #include <weir/resources/device_resource.hpp>
 
 #include "runtime/harness.hpp"
-#include "support/stall.hpp"
+#include "support/support.hpp"
 
 namespace weir::test {
 namespace {
@@ -23,6 +23,7 @@ void consume(const Resource& memory, const std::vector<void*>& blocks, const Str
 }
 
 TEST(Handover, OneFenceCoversAllThatAConsumerHasFreed) {
+  WEIR_REQUIRE_GPU();
   const DeviceResource memory{Device{0}, {.limit = 64_MiB}};
   const Stream producer{Device{0}};
   const Stream consumer{Device{0}};
@@ -35,6 +36,7 @@ TEST(Handover, OneFenceCoversAllThatAConsumerHasFreed) {
 }
 
 TEST(Handover, AProducerOfSmallBlocksStopsGrowing) {
+  WEIR_REQUIRE_GPU();
   const DeviceResource memory{Device{0}};
   const Stream producer{Device{0}};
   const Stream consumer{Device{0}};
