@@ -13,8 +13,8 @@ namespace {
 /// The allocator that a user gave to a MemPool.
 class UsersAllocator final : public MemoryResource {
  public:
-  UsersAllocator(std::shared_ptr<caching::CUDAAllocator> source, Resource heap)
-      : source_{std::move(source)}, heap_{std::move(heap)} {}
+  UsersAllocator(std::shared_ptr<caching::CUDAAllocator> source, const Resource& heap)
+      : source_{std::move(source)}, heap_{heap} {}
 
   void* allocate(std::size_t bytes, StreamRef /*stream*/, std::size_t /*alignment*/) override {
     if (void* pointer = try_allocate(bytes)) return pointer;
