@@ -1,4 +1,5 @@
 target_sources(weir_objects PRIVATE
+  biased_lock.cpp
   capture.cpp
   captured_order.cpp
   context.cpp
