@@ -46,7 +46,7 @@ int main(int argc, char** argv) try {
   char imported = 0;
   if (recv(ends[0], &imported, 1, 0) != 1) throw std::runtime_error{"the consumer did not import"};
 
-  shared.wait(stream);  // On the GPU, until the consumer has closed its Buffer.
+  shared.wait_for_importers(stream);  // On the GPU, until the consumer has closed its Buffer.
   weir::copy(numbers, buffer, stream);
   stream.synchronize();
 

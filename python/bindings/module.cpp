@@ -108,7 +108,7 @@ void bind_stream(nb::module_& module) {
           [](const Stream& self) { return reinterpret_cast<std::uintptr_t>(self.handle()); })
       .def_prop_ro("device", [](const Stream& self) { return self.device().ordinal(); })
       .def("synchronize", &Stream::synchronize, Unlocked{})
-      .def("wait_for", [](const Stream& self, nb::handle other) {
+      .def("wait", [](const Stream& self, nb::handle other) {
         const detail::HeldStream earlier{stream_ref(other), self.device().ordinal()};
         const WithoutGil unlocked;
         detail::order_after(self, earlier.get());

@@ -10,7 +10,7 @@ from ._errors import OutOfMemory, in_range
 _TEXTURE_ALIGNMENT = 512
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Statistics:
     """A resource leaves at 0 the figures that it does not keep."""
 

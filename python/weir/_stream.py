@@ -50,9 +50,9 @@ class Stream:
     def synchronize(self) -> None:
         self._native.synchronize()
 
-    def wait_for(self, other: StreamLike) -> None:
+    def wait(self, other: StreamLike) -> None:
         """Makes later work wait, on the GPU, for the work that `other` has now."""
-        self._native.wait_for(resolve(other)[0])
+        self._native.wait(resolve(other)[0])
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle

@@ -20,6 +20,7 @@ typedef struct CUstream_st* weir_stream;
  * promises that all work on the block has finished. */
 #define WEIR_NO_STREAM ((weir_stream)(-1))
 
+/* Later versions may add errors, so compare with WEIR_SUCCESS. */
 typedef enum weir_status {
   WEIR_SUCCESS = 0,
   WEIR_ERROR_OUT_OF_MEMORY = 1,
@@ -33,7 +34,7 @@ typedef enum weir_status {
 /* A handle to a source of memory. */
 typedef struct weir_resource weir_resource;
 
-/* The fields of weir::Statistics. */
+/* The fields of weir::Statistics. `limit` is SIZE_MAX if there is none. */
 typedef struct weir_statistics {
   size_t live_bytes;
   size_t peak_live_bytes;
@@ -75,7 +76,8 @@ void weir_deallocate(const weir_resource* resource, void* pointer, weir_stream s
  * one that the allocation returned; that is not checked. */
 weir_status weir_use_on(void* pointer, weir_stream stream);
 
-/* `size` is sizeof(weir_statistics), so that later versions can add fields. */
+/* `size` is sizeof(weir_statistics), so that later versions can add fields at its end. Those that
+ * the loaded library does not know are set to 0. */
 weir_status weir_get_statistics(const weir_resource* resource, weir_statistics* result,
                                 size_t size);
 weir_status weir_reset_peaks(const weir_resource* resource);

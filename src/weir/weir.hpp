@@ -1,3 +1,4 @@
+// All of weir but its plugins. Names in weir::detail, and the paths below, may change.
 #pragma once
 
 #include <weir/buffers/array.hpp>

@@ -75,6 +75,17 @@ TEST_P(Growable, S30_ItStaysPutWithinItsReserve) {
   EXPECT_TRUE(Readback(start + 2_MiB, 68_MiB, stream()).all_equal(2));
 }
 
+TEST_P(Growable, CopyAndFillTakeItWhole) {
+  GrowableBuffer from = make(1_KiB);
+  const GrowableBuffer to = make(6_MiB);
+  from.resize(6_MiB);
+  weir::fill(from, 7U, stream());
+  weir::copy(to, from, stream());
+  EXPECT_TRUE(Readback(to.data(), 6_MiB, stream()).all_equal(7));
+  from.close();
+  EXPECT_THROW(weir::fill(from, 7U, stream()), InvalidArgument);
+}
+
 TEST_P(Growable, S30_ItGrowsIntoTheNextAddresses) {
   WEIR_REQUIRE_SIM();  // A real driver need not follow hints.
   CUdeviceptr vacant = 0;

@@ -263,6 +263,7 @@ TEST(Operations, TheDriverHearsOfPrefetchesAndAdvice) {
   EXPECT_EQ(ask(CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY), 0);
   EXPECT_EQ(ask(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION), CU_DEVICE_INVALID);
   EXPECT_EQ(ask(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY), CU_DEVICE_INVALID);
+  EXPECT_THAT([&] { prefetch(memory, Place::host(-2), stream); }, refused("node -2"));
   if (!is_simulated()) return;
   EXPECT_THAT([&] { prefetch(memory, Place::host(99), stream); }, refused("node 99"));
   sim().set_attribute(0, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 0);

@@ -113,7 +113,7 @@ TEST_F(Sharing, AGpuFaultInTheImporterLetsTheExporterGoOn) {
   const Export shared{buffer};
   importer.send(shared.descriptor());
   importer.await();
-  shared.wait(stream);
+  shared.wait_for_importers(stream);
   EXPECT_TRUE(eventually([&] { return stream.is_done(); }));
   importer.signal();
 }
@@ -131,7 +131,7 @@ TEST_F(Sharing, AFaultOnOneGpuDoesNotHideTheWorkOnAnother) {
   sim().inject_fatal_fault(1);
   imported.close();
   const Stream waiter{Device{0}};
-  shared.wait(waiter);
+  shared.wait_for_importers(waiter);
   usleep(50'000);
   EXPECT_FALSE(waiter.is_done());
   stall.release();
@@ -152,7 +152,7 @@ TEST_F(Sharing, ADeathIsSeenWhileTheDriverHoldsUpAParcel) {
   });
   importer.send(shared.descriptor());
   EXPECT_TRUE(eventually([&] { return is_held_up.load(); }));
-  shared.wait(stream);
+  shared.wait_for_importers(stream);
   EXPECT_FALSE(stream.is_done());
   importer.kill();
   EXPECT_TRUE(eventually([&] { return stream.is_done(); }));

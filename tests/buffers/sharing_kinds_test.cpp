@@ -153,7 +153,7 @@ TEST_P(SharingKinds, EachSideFollowsTheOthersQueuedWork) {
   stall.release();
 
   importer.await();
-  shared.wait(stream);
+  shared.wait_for_importers(stream);
   Readback seen{buffer.data(), size, stream};
   EXPECT_FALSE(stream.is_done());
   EXPECT_EQ(shared.importers(), 1U);
@@ -235,7 +235,7 @@ TEST_P(SharingKinds, AKilledImporterGivesTheBlockBack) {
   Export shared{buffer};
   importer.send(shared.descriptor());
   importer.await();
-  shared.wait(stream);
+  shared.wait_for_importers(stream);
   Readback seen{buffer.data(), size, stream};
   buffer.close();
   shared.close();

@@ -1,7 +1,9 @@
+#include <absl/strings/escaping.h>
 #include <dlfcn.h>
 #include <sys/un.h>
 
 #include <cstring>
+#include <numeric>
 
 #include <weir/buffers/sharing_descriptor.hpp>
 
@@ -34,6 +36,20 @@ TEST(SharingDescriptor, HasTheDocumentedLayout) {
   const std::uint32_t crc_from_zlib = 0xbfcecec0;
   std::memcpy(&expected[252], &crc_from_zlib, 4);
   EXPECT_TRUE(std::ranges::equal(bytes, std::as_bytes(std::span{expected})));
+}
+
+// These bytes are in users' hands. Never change them; add those of a later version beside them.
+TEST(SharingDescriptor, OneOfVersion1StillOpens) {
+  const std::string stored = absl::HexStringToBytes(
+      "57454952534841520100000000010000101112131415161718191a1b1c1d1e1f"
+      "202122232425262728292a2b2c2d2e2f303132333435363738393a3b3c3d3e3f"
+      "010000400100000000012000000000000000000000000000ffffffff01000000" +
+      std::string(312, '0') + "d031a04b");
+  Descriptor expected{.size = 5_GiB + 1, .offset = 2_MiB + 256};
+  std::iota(expected.exporter.begin(), expected.exporter.end(), 0x10);
+  std::iota(expected.token.begin(), expected.token.end(), 0x20);
+  std::iota(expected.gpu.begin(), expected.gpu.end(), 0x30);
+  EXPECT_EQ(Descriptor::parse(std::as_bytes(std::span{stored})), expected);
 }
 
 TEST(SharingDescriptor, ADamagedOneIsRefused) {
@@ -122,7 +138,7 @@ TEST_F(Sharing, AViewOfManyPagesArrivesInOrder) {
     EXPECT_LT(open_files(), files + 10) << "an export keeps no file for each page";
     importer.send(shared.descriptor());
     importer.await();
-    shared.wait(no_stream);
+    shared.wait_for_importers(no_stream);
     EXPECT_TRUE(eventually([&] { return shared.importers() == 0; }));
   }
 }
@@ -149,7 +165,7 @@ TEST_F(Sharing, WhatCannotBeSharedSaysWhy) {
   EXPECT_TRUE(throws<CaptureError>("export", [&] { const Export again{buffer}; }));
   EXPECT_TRUE(throws<CaptureError>(
       "import", [&] { std::ignore = import_buffer(shared.descriptor(), stream); }));
-  EXPECT_TRUE(throws<CaptureError>("wait", [&] { shared.wait(stream); }));
+  EXPECT_TRUE(throws<CaptureError>("wait", [&] { shared.wait_for_importers(stream); }));
   EXPECT_EQ(capture.end(), CUDA_SUCCESS);
 }
 

@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include <weir/resources/kinds.hpp>
+
 #include "debugging/checking_fixture.hpp"
 
 namespace weir::test {
@@ -47,7 +49,7 @@ TEST_F(Checking, FindsStrayWritesInEveryKindOfMemory) {
   WEIR_REQUIRE_GPU();
   const Stream stream{Device{0}};
   std::vector<Resource> all;
-  for (const ResourceKind& kind : resource_kinds()) {
+  for (const auto& kind : detail::resource_kinds()) {
     all.push_back(make_resource(std::string{kind.spec} + ",check=true"));
   }
   for (const char* kind : {"device-pool", "pinned-pool", "managed"}) {

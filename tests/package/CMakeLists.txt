@@ -11,4 +11,5 @@ else()
 endif()
 
 add_executable(consumer consumer.cpp)
+target_compile_options(consumer PRIVATE -Wall -Wextra -Werror)
 target_link_libraries(consumer PRIVATE weir::weir)

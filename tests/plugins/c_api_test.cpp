@@ -34,6 +34,13 @@ TEST(CInterface, AllocatesCountsAndTrims) {
   ASSERT_EQ(weir_get_statistics(host, &now, offsetof(weir_statistics, limit)), WEIR_SUCCESS);
   EXPECT_EQ(now.peak_live_bytes + now.held_bytes, 0U);
   EXPECT_EQ(now.limit, 7U) << "an older caller's struct ends before it";
+  struct {
+    weir_statistics known;
+    std::size_t added = 7;
+  } newer{};
+  ASSERT_EQ(weir_get_statistics(host, &newer.known, sizeof newer), WEIR_SUCCESS);
+  EXPECT_EQ(newer.known.limit, 64_MiB);
+  EXPECT_EQ(newer.added, 0U);
   weir_resource_destroy(host);
 }
 

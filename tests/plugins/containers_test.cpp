@@ -111,7 +111,7 @@ TEST(DLPack, NamesEachKindOfMemory) {
   };
   expect(DeviceResource{gpu}, kDLCUDA, gpu.ordinal());
   expect(PinnedResource{gpu}, kDLCUDAHost, 0);
-  EXPECT_EQ(dlpack_device({.kind = MemoryKind::managed}).device_type, kDLCUDAManaged);
+  EXPECT_EQ(detail::dlpack_device({.kind = MemoryKind::managed}).device_type, kDLCUDAManaged);
 }
 
 TEST(DLPack, OrdersEveryHandOverAndTheFree) {
@@ -145,7 +145,7 @@ class DLPackImport : public testing::Test {
   DLManagedTensor* lend(const Resource& memory) {
     block = Buffer{memory, 4_KiB, no_stream};
     tensor_ = {.dl_tensor{.data = block.data(),
-                          .device = dlpack_device(block.attributes()),
+                          .device = detail::dlpack_device(block.attributes()),
                           .ndim = 1,
                           .dtype{kDLUInt, 8, 1},
                           .shape = &length_},

@@ -147,7 +147,7 @@ def test_using_gpu_1_makes_no_context_on_gpu_0(two_gpus, python):
             buffer.__dlpack__()
             weir.Buffer.from_dlpack(buffer)
             weir.Buffer.from_dlpack(buffer, stream)
-        stream.wait_for(0)
+        stream.wait(0)
         for spec in ("pinned,device=1", "managed,device=1"):
             numpy.from_dlpack(weir.Buffer(weir.Resource(spec), 1000))
         weir.Buffer.from_dlpack(numpy.ones(3)).kind

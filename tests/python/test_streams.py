@@ -80,7 +80,7 @@ def test_a_weir_stream_is_held_even_when_dlpack_passes_its_handle(memory):
     [
         lambda buffer, first, second: buffer.__dlpack__(stream=second.handle),
         lambda buffer, first, second: weir.Buffer.from_dlpack(buffer, second),
-        lambda buffer, first, second: second.wait_for(first),
+        lambda buffer, first, second: second.wait(first),
     ],
 )
 def test_a_consumer_waits_for_the_producer(memory, make_stream, order):

@@ -2,6 +2,7 @@
 // capabilities, and older drivers.
 #include <gtest/gtest.h>
 
+#include <weir/resources/kinds.hpp>
 #include <weir/weir.hpp>
 
 #include "runtime/harness.hpp"
@@ -216,7 +217,7 @@ TEST_F(Machine, WithoutNumaThereIsNodeZero) {
 }
 
 void expect_cuda_12() {
-  for (const ResourceKind& kind : resource_kinds()) {
+  for (const auto& kind : detail::resource_kinds()) {
     if (kind.needs_gpu && kind.spec != "managed") expect_works(make_resource(kind.spec));
   }
   expect_refusal("managed", "CUDA 13.0", "pinned");
@@ -235,7 +236,7 @@ TEST_F(Machine, TheLastDriverForCuda12) {
 TEST_F(Machine, UsingOneGpuMakesNoContextOnAnother) {
   if (!in_child({"WEIR_SIM_MISSING=vmm@0"})) return;
   const Device gpu{1};
-  for (const ResourceKind& kind : resource_kinds()) {
+  for (const auto& kind : detail::resource_kinds()) {
     if (!kind.needs_gpu) continue;
     Buffer{make_resource(std::string{kind.spec} + ",device=1"), 1, Stream{gpu}}.close();
   }
@@ -246,7 +247,7 @@ TEST_F(Machine, UsingOneGpuMakesNoContextOnAnother) {
 }
 
 TEST_F(Machine, AFailedConstructionLeavesNothing) {
-  for (const ResourceKind& kind : resource_kinds()) {
+  for (const auto& kind : detail::resource_kinds()) {
     if (!kind.needs_gpu) continue;
     (void)make_resource(kind.spec);
     const sim::Live before = sim().live();

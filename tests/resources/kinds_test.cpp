@@ -6,6 +6,7 @@
 #include <fstream>
 #include <iterator>
 
+#include <weir/resources/kinds.hpp>
 #include <weir/weir.hpp>
 
 #include "runtime/harness.hpp"
@@ -44,7 +45,7 @@ Value attribute_of(CUmemoryPool pool, CUmemPool_attribute attribute) {
 
 TEST_F(Kinds, EachHasItsNameAndTakesALimit) {
   const Stream stream{Device{0}};
-  for (const ResourceKind& kind : resource_kinds()) {
+  for (const auto& kind : detail::resource_kinds()) {
     SCOPED_TRACE(kind.spec);
     const Resource memory = make_resource(std::string{kind.spec} + ",limit=4MiB");
     EXPECT_EQ(memory.name(), kind.spec);

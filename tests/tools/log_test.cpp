@@ -157,6 +157,20 @@ TEST(Log, SkipsFailuresAndNullPointers) {
       ElementsAre("skipped 2 allocation(s) that failed in the logged job (first on line 2)"));
 }
 
+// Users keep such files. Never change these bytes; add those of a later version beside them.
+TEST(Log, OneThatTheFirstReleaseWroteStillOpens) {
+  const Reading reading = read(
+      "Thread,Time,Action,Pointer,Size,Stream\n"
+      "1,00:00:00.000406,allocate,0x7faeb4e00000,1000,0x5100000010\n"
+      "1,00:00:00.000620,allocate,0x7faeb4e00400,5242880,0x1\n"
+      "1,00:00:00.000675,allocate failure,(nil),1073741824,0x5100000010\n"
+      "1,00:00:00.000716,free,0x7faeb4e00000,1000,0x5100000010\n"
+      "1,00:00:00.000721,free,0x7faeb4e00400,5242880,0x1\n");
+  EXPECT_EQ(reading.operations,
+            "+0:1000@347892350992 +1:5242880@0 -0:1000@347892350992 -1:5242880@0 ");
+  EXPECT_THAT(reading.warnings, ElementsAre(HasSubstr("skipped 1 allocation(s) that failed")));
+}
+
 TEST(Log, DoesNotTakeAnEmptyPointerColumnForFailures) {
   EXPECT_THAT(read(header + "1,0,allocate,,8,0\n" + rows).warnings,
               ElementsAre(HasSubstr("skipped 1 allocation(s) with a size but a null or empty")));

@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#include <weir/resources/kinds.hpp>
 #include <weir/resources/spec.hpp>
 
 #include "tools/log_writer.hpp"
@@ -40,7 +41,7 @@ class Compare : public testing::Test {
 TEST_F(Compare, RunsAPipedLogThroughEveryKind) {
   write_log(3_MiB);
   const auto all = rows("cat log | " + simulated + "weir replay - --repeat 2");
-  EXPECT_EQ(all.size(), resource_kinds().size());
+  EXPECT_EQ(all.size(), detail::resource_kinds().size());
   for (const auto& [name, row] : all) {
     ASSERT_EQ(row.at("status"), "ok") << row;
     EXPECT_EQ(row.at("events"), 408) << name;

@@ -5,10 +5,11 @@ import os
 import sys
 import warnings
 
-from weir import _children
-from weir.torch._build import BuildError, build
+from weir import Error, _children
+from weir.torch import _build
+from weir.torch._build import BuildError
 
-__all__ = ["BuildError", "build", "install", "is_active"]
+__all__ = ["BuildError", "install", "is_active"]
 
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 
@@ -24,7 +25,7 @@ def install() -> None:
     if is_active():
         return
     if torch.cuda.is_initialized() or not _switch():
-        raise RuntimeError(
+        raise Error(
             "weir.torch.install() came too late: PyTorch has already started CUDA with its own "
             "allocator. Call it before the first CUDA tensor, stream or device call, or start the "
             "program with `python -m weir run`"
@@ -47,7 +48,7 @@ def is_active() -> bool:
 
 
 def _switch() -> bool:
-    switch = ctypes.CDLL(os.fspath(build())).weir_torch_install
+    switch = ctypes.CDLL(os.fspath(_build.build())).weir_torch_install
     switch.restype = ctypes.c_bool
     return bool(switch())
 

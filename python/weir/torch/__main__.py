@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from weir.torch import BuildError, build
+from weir.torch._build import BuildError, build
 
 argparse.ArgumentParser(prog="python -m weir.torch", description=__doc__).parse_args()
 try:

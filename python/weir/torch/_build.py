@@ -13,6 +13,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from weir._errors import Error
 from weir._paths import INCLUDE, LIBRARY
 
 OLDEST = (2, 11)
@@ -21,7 +22,7 @@ NEWEST_TESTED = (2, 16)
 _SOURCES = Path(__file__).absolute().parent / "backend"
 
 
-class BuildError(RuntimeError):
+class BuildError(Error):
     """The backend cannot be built. The message has the cause and the way out."""
 
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include <weir/buffers/slice.hpp>
 #include <weir/pools/memory_options.hpp>
 #include <weir/runtime/attributes.hpp>
 #include <weir/runtime/export.hpp>
@@ -21,11 +22,11 @@ class WEIR_API GrowableBuffer {
     /// Device, or pinned for memory on a host NUMA node.
     MemoryKind kind = MemoryKind::device;
     /// For pinned memory; by default the one nearest the GPU.
-    std::optional<int> numa_node;
+    std::optional<int> numa_node{};
     /// It never moves while it is no larger than this. Addresses cost no memory.
     std::size_t reserve = 0;
-    VirtualMemoryOptions pages;
-    std::vector<Peer> peers;
+    VirtualMemoryOptions pages{};
+    std::vector<Peer> peers{};
   };
 
   GrowableBuffer(Device device, std::size_t bytes, StreamRef stream)
@@ -52,6 +53,10 @@ class WEIR_API GrowableBuffer {
   [[nodiscard]] std::size_t held_bytes() const noexcept;
   [[nodiscard]] const MemoryAttributes& attributes() const;
   [[nodiscard]] bool is_closed() const noexcept { return !state_; }
+
+  /// For copy() and fill(). They own nothing, and are valid until the next resize().
+  operator Slice() const { return {data(), size(), attributes()}; }
+  operator ConstSlice() const { return {data(), size(), attributes()}; }
 
   [[nodiscard]] StreamRef stream() const noexcept;
   /// The caller orders `stream` after the work on the old one.

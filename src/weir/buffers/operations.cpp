@@ -8,6 +8,7 @@
 #include <cstring>
 #include <memory>
 
+#include <weir/pools/access.hpp>
 #include <weir/runtime/capabilities.hpp>
 #include <weir/runtime/error.hpp>
 #include <weir/runtime/stream_use.hpp>
@@ -110,8 +111,11 @@ CUmemLocation location_of(Place place) {
     require_migration(*device);
     return {CU_MEM_LOCATION_TYPE_DEVICE, device->ordinal()};
   }
-  if (place.numa_node() < 0) return {CU_MEM_LOCATION_TYPE_HOST, 0};
-  return {CU_MEM_LOCATION_TYPE_HOST_NUMA, place.numa_node()};
+  if (place.numa_node() < any_numa_node) {
+    throw InvalidArgument{absl::StrCat("there is no host NUMA node ", place.numa_node(),
+                                       ". Name one that exists, or use Place::host()")};
+  }
+  return detail::location_of_node(place.numa_node());
 }
 
 /// The driver answers a node that does not exist with a bare INVALID_VALUE.

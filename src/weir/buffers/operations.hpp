@@ -34,8 +34,9 @@ void fill(const Slice& memory, T value, StreamRef stream) {
 class Place {
  public:
   Place(Device device) noexcept : device_{device} {}
-  /// A negative node leaves the choice to the driver.
-  [[nodiscard]] static Place host(int numa_node = -1) noexcept { return Place{numa_node}; }
+  [[nodiscard]] static Place host(int numa_node = any_numa_node) noexcept {
+    return Place{numa_node};
+  }
 
   [[nodiscard]] std::optional<Device> device() const noexcept { return device_; }
   [[nodiscard]] int numa_node() const noexcept { return numa_node_; }
@@ -44,7 +45,7 @@ class Place {
   explicit Place(int numa_node) noexcept : numa_node_{numa_node} {}
 
   std::optional<Device> device_;
-  int numa_node_ = -1;
+  int numa_node_ = any_numa_node;
 };
 
 /// Moves managed memory ahead of its use. It needs a stream, and cannot be captured.

@@ -122,7 +122,7 @@ std::span<const std::byte> Export::descriptor() const { return state().descripto
 
 std::size_t Export::importers() const { return state().audience->size(); }
 
-void Export::wait(StreamRef stream) const {
+void Export::wait_for_importers(StreamRef stream) const {
   detail::Audience& audience = *state().audience;
   if (!stream) {
     // A promise that is dropped makes its future ready.

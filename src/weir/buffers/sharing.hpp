@@ -28,7 +28,7 @@ class WEIR_API Export {
   [[nodiscard]] std::size_t importers() const;
   /// Makes later work on `stream` wait until every present importer has closed its Buffer and
   /// finished its work on it, or has died. The host waits only with no_stream.
-  void wait(StreamRef stream) const;
+  void wait_for_importers(StreamRef stream) const;
 
   /// Refuses further imports. Those that were made stay valid, and so do the members above.
   void close() noexcept;

@@ -44,14 +44,14 @@ inline std::size_t tensor_bytes(const DLTensor& tensor) {
   return checked_product(count, element_bytes(tensor.dtype));
 }
 
-}  // namespace detail
-
 /// As DLPack asks, only a GPU's own memory has an ordinal.
 [[nodiscard]] inline DLDevice dlpack_device(const MemoryAttributes& memory) noexcept {
   if (memory.kind == MemoryKind::device) return {kDLCUDA, memory.device};
   if (memory.kind == MemoryKind::managed) return {kDLCUDAManaged, 0};
   return {memory.kind == MemoryKind::pinned ? kDLCUDAHost : kDLCPU, 0};
 }
+
+}  // namespace detail
 
 /// Gives `buffer` to a tensor, whose deleter frees it after the work on `consumer` too.
 /// `consumer` waits for the Buffer's stream; for no_stream, the host does. With no `shape` it has
@@ -72,7 +72,7 @@ template <class Managed = DLManagedTensor>
   DLTensor& tensor = exported->managed.dl_tensor;
   exported->shape = std::move(shape);
   tensor = {buffer.data(),
-            dlpack_device(buffer.attributes()),
+            detail::dlpack_device(buffer.attributes()),
             static_cast<int>(exported->shape.size()),
             type,
             exported->shape.data(),

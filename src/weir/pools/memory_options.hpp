@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include <weir/runtime/attributes.hpp>
 #include <weir/runtime/device.hpp>
 
 namespace weir {
@@ -19,15 +20,12 @@ struct Peer {
 /// What the memory can be exported as.
 enum class HandleType { none, file_descriptor, fabric };
 
-/// In place of a host NUMA node: wherever the system puts the memory.
-inline constexpr int any_numa_node = -1;
-
 /// For pages of CUDA virtual memory, on a GPU or on the host.
 struct VirtualMemoryOptions {
   /// The smallest page: a power of two. 0 for the driver's recommendation.
   std::size_t granularity = 0;
   /// Empty leaves it to weir.
-  std::optional<HandleType> handle_type;
+  std::optional<HandleType> handle_type{};
   /// Whether a network card may address it. Only for a GPU's memory.
   bool rdma = false;
   /// Where the first addresses should lie. The driver may choose others.

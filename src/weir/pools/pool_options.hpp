@@ -27,14 +27,14 @@ struct PoolOptions {
   std::size_t max_size = unlimited;
   /// What it holds beyond this goes back to the system at each synchronisation.
   std::size_t release_threshold = unlimited;
-  ReusePolicy reuse;
+  ReusePolicy reuse{};
   /// Where pinned memory lies, by default nearest the GPU; or where managed memory prefers to.
-  std::optional<int> numa_node;
+  std::optional<int> numa_node{};
   /// Whether managed memory prefers the GPU.
   bool prefer_device = false;
   /// Empty leaves it to weir.
-  std::optional<HandleType> handle_type;
-  std::vector<Peer> peers;
+  std::optional<HandleType> handle_type{};
+  std::vector<Peer> peers{};
 };
 
 /// As the driver counts, so with what others have taken from a borrowed pool.

@@ -19,8 +19,8 @@ class WEIR_API DeviceResource : public Resource {
     std::size_t initial_size = 0;
     /// If not, it uses cuMemAlloc and no virtual memory, as cudaIpcGetMemHandle needs.
     bool stitch = true;
-    VirtualMemoryOptions pages;
-    std::vector<Peer> peers;
+    VirtualMemoryOptions pages{};
+    std::vector<Peer> peers{};
   };
 
   explicit DeviceResource(Device device) : DeviceResource{device, Options{}} {}

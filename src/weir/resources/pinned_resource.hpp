@@ -20,7 +20,7 @@ class WEIR_API PinnedResource : public Resource {
     /// Pinned at once, so that early requests need not grow the heap.
     std::size_t initial_size = 0;
     /// By default the one nearest the GPU.
-    std::optional<int> numa_node;
+    std::optional<int> numa_node{};
   };
 
   explicit PinnedResource(Device device) : PinnedResource{device, Options{}} {}
@@ -36,9 +36,9 @@ class WEIR_API HostNumaResource : public Resource {
     /// Mapped at once, so that early requests need not grow the heap.
     std::size_t initial_size = 0;
     /// By default the one nearest the GPU.
-    std::optional<int> numa_node;
-    VirtualMemoryOptions pages;
-    std::vector<Peer> peers;
+    std::optional<int> numa_node{};
+    VirtualMemoryOptions pages{};
+    std::vector<Peer> peers{};
   };
 
   explicit HostNumaResource(Device device) : HostNumaResource{device, Options{}} {}

@@ -5,9 +5,9 @@
 
 namespace weir {
 
-PlainDeviceResource::PlainDeviceResource(Device device, const std::vector<Peer>& peers)
+PlainDeviceResource::PlainDeviceResource(Device device, const Options& options)
     : Resource{std::make_shared<detail::DirectResource>(
-          std::make_shared<detail::DeviceExtents>("device-plain", device, peers))} {}
+          std::make_shared<detail::DeviceExtents>("device-plain", device, options.peers))} {}
 
 PlainPinnedResource::PlainPinnedResource(Device device)
     : Resource{std::make_shared<detail::DirectResource>(

@@ -12,7 +12,12 @@ namespace weir {
 /// One cuMemAlloc for each block.
 class WEIR_API PlainDeviceResource : public Resource {
  public:
-  explicit PlainDeviceResource(Device device, const std::vector<Peer>& peers = {});
+  struct Options {
+    std::vector<Peer> peers{};
+  };
+
+  explicit PlainDeviceResource(Device device) : PlainDeviceResource{device, Options{}} {}
+  PlainDeviceResource(Device device, const Options& options);
 };
 
 /// One cuMemHostAlloc for each block, which every GPU can use.

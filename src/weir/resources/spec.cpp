@@ -9,6 +9,7 @@
 #include <weir/resources/checking.hpp>
 #include <weir/resources/device_resource.hpp>
 #include <weir/resources/host_resource.hpp>
+#include <weir/resources/kinds.hpp>
 #include <weir/resources/pinned_resource.hpp>
 #include <weir/resources/plain_resource.hpp>
 #include <weir/resources/pool_resource.hpp>
@@ -127,7 +128,8 @@ Recipe pool(Reader& reader) {
 }
 
 Recipe device_plain(Reader& reader) {
-  return reader.limited(MemoryKind::device, on_device<PlainDeviceResource>(reader, reader.peers()));
+  const PlainDeviceResource::Options options{.peers = reader.peers()};
+  return reader.limited(MemoryKind::device, on_device<PlainDeviceResource>(reader, options));
 }
 
 Recipe pinned_plain(Reader& reader) {
@@ -135,7 +137,7 @@ Recipe pinned_plain(Reader& reader) {
 }
 
 struct Kind {
-  ResourceKind about;
+  detail::ResourceKind about;
   /// Null for a row that is another kind with a setting.
   Recipe (*read)(Reader&) = nullptr;
 };
@@ -180,7 +182,7 @@ Resource make_resource(std::string_view spec) {
   return resource;
 }
 
-std::vector<ResourceKind> resource_kinds() {
+std::vector<detail::ResourceKind> detail::resource_kinds() {
   std::vector<ResourceKind> all;
   for (const Kind& kind : kinds) all.push_back(kind.about);
   return all;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string_view>
-#include <vector>
 
 #include <weir/resources/resource.hpp>
 
@@ -11,16 +10,5 @@ namespace weir {
 /// A later setting replaces an earlier one. With no name it is `device` if there is a GPU, and
 /// `host` if not. Throws InvalidArgument, naming the part that is wrong, or NotSupported.
 [[nodiscard]] WEIR_API Resource make_resource(std::string_view spec);
-
-struct ResourceKind {
-  /// What make_resource takes.
-  std::string_view spec;
-  std::string_view summary;
-  /// If so, it also takes `device=N`.
-  bool needs_gpu = true;
-};
-
-/// Every kind, whether or not this machine supports it.
-[[nodiscard]] WEIR_API std::vector<ResourceKind> resource_kinds();
 
 }  // namespace weir

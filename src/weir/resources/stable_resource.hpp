@@ -17,12 +17,12 @@ class WEIR_API StableResource : public Resource {
     /// Device, or pinned for a host NUMA node.
     MemoryKind kind = MemoryKind::device;
     /// For pinned memory; by default the one nearest the GPU.
-    std::optional<int> numa_node;
+    std::optional<int> numa_node{};
     /// By default a file descriptor, where the device has those.
-    std::optional<HandleType> handle_type;
+    std::optional<HandleType> handle_type{};
     /// Whether a network card may address it. By default it may, where the device allows that.
-    std::optional<bool> rdma;
-    std::vector<Peer> peers;
+    std::optional<bool> rdma{};
+    std::vector<Peer> peers{};
   };
 
   explicit StableResource(Device device) : StableResource{device, Options{}} {}

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include <weir/resources/kinds.hpp>
 #include <weir/resources/spec.hpp>
 #include <weir/runtime/device.hpp>
 #include <weir/runtime/error.hpp>
@@ -38,7 +39,7 @@ std::set<int> numa_nodes() {
 }
 
 /// The only sure test of support is to make one.
-Json try_kind(const ResourceKind& kind, std::optional<int> gpu) {
+Json try_kind(const detail::ResourceKind& kind, std::optional<int> gpu) {
   const std::string name{kind.spec};
   Json row{{"name", name},
            {"summary", kind.summary},
@@ -73,7 +74,7 @@ Json survey() {
                                  {"total_bytes", gpu.total_memory()},
                                  {"numa_node", gpu.numa_node()}});
   }
-  for (const ResourceKind& kind : resource_kinds()) {
+  for (const auto& kind : detail::resource_kinds()) {
     if (!kind.needs_gpu || gpus == 0) report["resources"].push_back(try_kind(kind, {}));
     for (int gpu = 0; kind.needs_gpu && gpu < gpus; ++gpu) {
       report["resources"].push_back(try_kind(kind, gpu));

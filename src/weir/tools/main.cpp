@@ -95,6 +95,7 @@ Status run(int argc, char** argv) {
   Status status = success;
   weir::tools::StressOptions stress;
   add_stress(app, stress, status);
+  app.footer("The Python package has two more: python -m weir run, and python -m weir convert.");
   app.require_subcommand(0, 1);
   try {
     app.parse(argc, argv);

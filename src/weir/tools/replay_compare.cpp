@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <weir/resources/kinds.hpp>
 #include <weir/resources/spec.hpp>
 #include <weir/runtime/error.hpp>
 #include <weir/runtime/report.hpp>
@@ -68,7 +69,7 @@ Results compare(Log& log, const ReplayOptions& options) {
   }
   const bool named = !results.runs.empty();
   if (!named) {
-    for (const ResourceKind& kind : resource_kinds()) {
+    for (const auto& kind : detail::resource_kinds()) {
       results.runs.push_back({.resource = std::string{kind.spec}});
     }
   }

@@ -80,7 +80,7 @@ def test_eight_ranks_compile_once_and_then_need_no_compiler(mock_torch, tmp_path
     mock_torch("2.11.0")
     slow = f'echo run >> {tmp_path}/runs; for last; do :; done; echo a > "$last"; sleep 1'
     compiler = executable(tmp_path / "compiler", slow + '; echo b >> "$last"')
-    code = "import weir.torch; print(weir.torch.build().read_text().split())"
+    code = "import weir.torch; print(weir.torch._build.build().read_text().split())"
     for rank in [python(code, CXX=compiler) for _ in range(8)]:
         assert rank.communicate()[0].endswith("['a', 'b']\n")
     assert (tmp_path / "runs").read_text() == "run\n"
