@@ -2,7 +2,8 @@ if(NOT WEIR_PYTEST)
   return()
 endif()
 add_test(NAME Docs COMMAND ${WEIR_PYTEST} ${CMAKE_CURRENT_SOURCE_DIR})
-set_tests_properties(Docs PROPERTIES ENVIRONMENT ${WEIR_PYTHON_PATH})
+set_tests_properties(Docs PROPERTIES ENVIRONMENT
+                     "${WEIR_PYTHON_PATH};WEIR_DOCS_DRIVER=${PROJECT_BINARY_DIR}/tests/sim")
 
 include(${PROJECT_SOURCE_DIR}/cmake/nvcc.cmake)
 find_package(dlpack CONFIG QUIET)

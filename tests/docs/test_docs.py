@@ -1,12 +1,16 @@
 """The manual's links lead somewhere, and its snippets compile or run."""
 
+import gzip
 import os
+import pickle
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from weir import _paths
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -53,6 +57,8 @@ def test_c_and_cpp_snippets_compile(tmp_path):
         pytest.skip("needs nvcc, RMM and DLPack, as CTest gives them")
     source = '#include "docs/context.cuh"\n'
     for page, line, code in snippets("c", "cpp"):
+        if "int main()" in code:
+            continue
         body = f'#line {line} "{page}"\n' + re.sub(r"(?m)^#include.*", "", code)
         if not code.startswith("TEST"):
             body = f"void line_{line}() {{\n{body}}}"
@@ -62,6 +68,47 @@ def test_c_and_cpp_snippets_compile(tmp_path):
     command = [*os.environ["WEIR_DOCS_NVCC"].split("|"), "-std=c++20", "-w"]
     command += ["--fdevice-syntax-only", "-ptx", "snippets.cu"]
     subprocess.run(command, cwd=tmp_path, check=True)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a line of shell in the test's folder, on the simulated driver, and gives its output."""
+    if "WEIR_DOCS_DRIVER" not in os.environ:
+        pytest.skip("needs the simulated driver, as CTest gives it")
+    weir = f'set -o pipefail; weir() {{ "{sys.executable}" -m weir "$@"; }}; '
+    environment = {**os.environ, "LD_LIBRARY_PATH": os.environ["WEIR_DOCS_DRIVER"]}
+    return lambda line: subprocess.check_output(
+        ["bash", "-c", weir + line], cwd=tmp_path, env=environment, text=True
+    )
+
+
+def test_the_first_program_prints_what_the_page_says(run, tmp_path):
+    [(page, code)] = [(page, code) for page, _, code in snippets("cpp") if "int main()" in code]
+    (tmp_path / "app.cpp").write_text(code)
+    flags = f'-I"{_paths.INCLUDE}" "{_paths.LIBRARY}" -Wl,-rpath,"{_paths.LIBRARY.parent}"'
+    printed = run(f"${{CXX:-c++}} -std=c++20 -Wall -Wextra -Werror app.cpp {flags} && ./a.out")
+    assert f"It prints `{printed.strip()}`" in page.read_text()
+
+
+def test_commands_and_settings_work(run, tmp_path):
+    """On a log of two events, which stands in for every log that they name."""
+    [log] = [code for _, _, code in snippets("") if code.startswith("Thread,")]
+    (tmp_path / "traces").mkdir()
+    for name in ["job.csv", *(f"traces/{trace.name}" for trace in ROOT.glob("traces/*.xz"))]:
+        (tmp_path / name).write_text(log)
+    (tmp_path / "job.csv.gz").write_bytes(gzip.compress(log.encode()))
+    event = {"action": "alloc", "addr": 512, "size": 512, "stream": 0}
+    (tmp_path / "job.pickle").write_bytes(pickle.dumps({"device_traces": [[event]]}))
+    lines = {line for _, _, code in snippets("sh") for line in code.splitlines()}
+    commands = {line.removeprefix("build/bin/") for line in lines if "weir replay" in line}
+    settings = {
+        found for page in PAGES for found in re.findall(r"WEIR_CONF=[^\s`]+", page.read_text())
+    }
+    assert len(commands) > 3 and len(settings) > 3
+    for command in sorted(commands):
+        assert "live" in run(command), command
+    for setting in sorted(settings):
+        run(f'{setting} "{sys.executable}" -c "import weir; weir.default_resource(0)"')
 
 
 def test_cmake_snippets_are_those_of_the_package_test():
