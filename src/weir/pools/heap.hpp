@@ -100,7 +100,7 @@ class Heap {
     Address address = 0;
     std::int64_t credit = 0;
     {
-      const BiasedLock::Quickly locked{lane.lock};
+      const Locked locked{lane.lock};
       if (lane.key != key) return nullptr;
       address = lane.take(request.size, request.alignment);
       if (address == 0) return nullptr;
@@ -130,7 +130,7 @@ class Heap {
   bool give(Lane& lane, StreamKey key, StreamRef stream, Address address,
             std::size_t bytes) noexcept {
     try {
-      const BiasedLock::Quickly locked{lane.lock};
+      const Locked locked{lane.lock};
       if (lane.key != key) return false;
       const bool is_done = lane.give({address, address + round_up(bytes, unit)});
       if (lane.habits) [[unlikely]] {

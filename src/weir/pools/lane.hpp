@@ -10,7 +10,6 @@
 #include <weir/pools/habits.hpp>
 #include <weir/pools/hole_search.hpp>
 #include <weir/pools/spares.hpp>
-#include <weir/runtime/biased_lock.hpp>
 
 namespace weir::detail {
 
@@ -83,7 +82,7 @@ struct alignas(128) Lane {
     return sum;
   }
 
-  BiasedLock lock;
+  SpinLock lock;
   /// Whether `free` can hold memory with work pending, and whether frees go to `recent`.
   bool ordered = false;
   bool buffered = false;

@@ -216,7 +216,7 @@ void Lanes::yield_all(const Lane* except, Whose whose) {
 void Lanes::while_all_stand_still(const std::function<void()>& action) const
     ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const Locked locked{lock_};
-  std::vector<std::unique_lock<BiasedLock>> held;
+  std::vector<std::unique_lock<SpinLock>> held;
   for (const auto& lane : lanes_) held.emplace_back(lane->lock);
   action();
 }

@@ -1,5 +1,4 @@
 target_sources(weir_objects PRIVATE
-  biased_lock.cpp
   capture.cpp
   captured_order.cpp
   context.cpp

@@ -16,21 +16,17 @@ void pause() {
 
 }  // namespace
 
-void back_off(unsigned round) noexcept {
+void SpinLock::lock_contended() noexcept {
   constexpr unsigned spins = 8;
   constexpr unsigned yields = 64;
-  if (round < spins) {
-    for (unsigned i = 0; i < (1U << round); ++i) pause();
-  } else if (round < spins + yields) {
-    std::this_thread::yield();
-  } else {  // The holder is not running, and may have a lower priority than this thread.
-    std::this_thread::sleep_for(std::chrono::microseconds{50});
-  }
-}
-
-void SpinLock::lock_contended() noexcept {
   for (unsigned round = 0;; ++round) {
-    back_off(round);
+    if (round < spins) {
+      for (unsigned i = 0; i < (1U << round); ++i) pause();
+    } else if (round < spins + yields) {
+      std::this_thread::yield();
+    } else {  // The holder is not running, and may have a lower priority than this thread.
+      std::this_thread::sleep_for(std::chrono::microseconds{50});
+    }
     if (!held_.load(std::memory_order_relaxed) &&
         !held_.exchange(true, std::memory_order_acquire)) {
       return;

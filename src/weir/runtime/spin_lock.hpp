@@ -6,9 +6,6 @@
 
 namespace weir::detail {
 
-/// Waits for a lock's holder: the longer, the higher `round` is.
-void back_off(unsigned round) noexcept;
-
 /// For short sections that call neither the driver nor a user's code. Unlocking is a plain store,
 /// which makes it half the price of a mutex.
 class ABSL_LOCKABLE SpinLock {
@@ -26,10 +23,9 @@ class ABSL_LOCKABLE SpinLock {
   std::atomic<bool> held_{false};
 };
 
-template <class Lock>
 class ABSL_SCOPED_LOCKABLE Locked {
  public:
-  explicit Locked(Lock& lock) noexcept ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_{lock} {
+  explicit Locked(SpinLock& lock) noexcept ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_{lock} {
     lock.lock();
   }
   Locked(const Locked&) = delete;
@@ -37,7 +33,7 @@ class ABSL_SCOPED_LOCKABLE Locked {
   ~Locked() ABSL_UNLOCK_FUNCTION() { lock_.unlock(); }
 
  private:
-  Lock& lock_;
+  SpinLock& lock_;
 };
 
 }  // namespace weir::detail
