@@ -195,6 +195,22 @@ TEST_F(Runtime, ADestructorReportsInPlaceOfThrowing) {
   EXPECT_TRUE(mentions(messages[0], "cuEventDestroy"));
 }
 
+TEST_F(Runtime, DestructorsDoNotRepeatAnErrorThatEndsTheProcess) {
+  WEIR_REQUIRE_SIM();
+  for (const CUresult code :
+       {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_CONTAINED, CUDA_ERROR_TENSOR_MEMORY_LEAK,
+        CUDA_ERROR_MPS_CLIENT_TERMINATED, CUDA_ERROR_EXTERNAL_DEVICE}) {
+    {
+      const Stream stream{Device{0}};
+      const Event event{Device{0}};
+      sim().inject_fatal_fault(0, code);
+      EXPECT_THROW(stream.synchronize(), DriverError) << code;
+    }
+    EXPECT_EQ(reports.take().size(), 0U) << code;
+    sim().reset();
+  }
+}
+
 TEST(ErrorHandler, AnErrorThatNothingHandlesIsPrinted) {
   const HostResource memory;
   int calls = 0;
