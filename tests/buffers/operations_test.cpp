@@ -180,6 +180,23 @@ TEST(Operations, ACopyBetweenAnyTwoKindsFollowsTheFillsBeforeIt) {
   }
 }
 
+TEST(Operations, PageableMemoryIsDoneWithEvenIfTheDriverOnlyQueuesTheCopy) {
+  WEIR_REQUIRE_SIM();
+  const Stream stream{Device{0}};
+  const Buffer memory = foreign(MemoryKind::device);
+  sim().set_attribute(0, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 1);
+  sim().before("cuMemcpyAsync", [handle = stream.handle()] {
+    check(cuda().launch_host_func(
+        handle, [](void*) { usleep(20'000); }, nullptr));
+  });
+  Words words(bytes / 4, 1);
+  copy(memory, words, stream);
+  words.assign(words.size(), 2);
+  copy(words, memory, stream);
+  EXPECT_THAT(words, Each(1));
+  stream.synchronize();
+}
+
 TEST(Operations, WorkOnHostMemoryWaitsForTheStreamAndTheCallerDoesNot) {
   WEIR_REQUIRE_GPU();
   const Stream stream{Device{0}};

@@ -55,7 +55,7 @@ void require_one_stream(const ConstSlice& to, const ConstSlice& from, StreamRef 
     const int home = home_device(memory.attributes());
     return home >= 0 ? home : Device::current().ordinal();
   };
-  // A GPU's copy is done with pageable memory when the call returns.
+  // copy() is done with pageable memory when it returns.
   if (is_pageable(to) || is_pageable(from) || gpu_of(to) == gpu_of(from)) return;
   throw InvalidArgument{absl::StrCat(
       "cannot copy on a raw default stream: it is GPU ", gpu_of(from), "'s for the source and GPU ",
@@ -159,6 +159,8 @@ void copy(const Slice& to, const ConstSlice& from, StreamRef stream) {
   // It may also read a pageable source at once, ahead of the work that writes it.
   if (is_pageable(from)) driver().stream_synchronize(use.handle());
   driver().memcpy_async(target, source, bytes, use.handle());
+  // Nor does it promise to be done with pageable memory when it returns.
+  if (pageable) driver().stream_synchronize(use.handle());
 }
 
 void detail::fill(const Slice& memory, const void* pattern, std::size_t width, StreamRef stream) {

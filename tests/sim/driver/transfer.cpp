@@ -79,7 +79,10 @@ void copy_async(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream ha
   Stream& stream = stream_for_work(handle);
   if (bytes == 0) return;
   require(to != 0 && from != 0);
-  if (stream.capture) {
+  // cuda.h lets any copy be only queued, and a GPU that reaches pageable memory has no need to
+  // wait.
+  if (stream.capture ||
+      device_at(stream.context->device).has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)) {
     enqueue(stream, copy_work(to, from, bytes));
     return;
   }
