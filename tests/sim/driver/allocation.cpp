@@ -45,7 +45,8 @@ void allocate_pinned(void** pointer, std::size_t bytes, unsigned flags) {
   *pointer = to_pointer(region->base);
 }
 
-void register_host(void* pointer, std::size_t bytes, unsigned /*flags*/) {
+void register_host(void* pointer, std::size_t bytes, unsigned flags) {
+  require(flags < 2 * CU_MEMHOSTREGISTER_READ_ONLY);
   const CUdeviceptr address = address_of(pointer);
   require(pointer != nullptr && bytes > 0 && is_process_memory(address, bytes));
   require(!overlaps_region(address, bytes), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);

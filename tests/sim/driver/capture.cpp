@@ -81,6 +81,7 @@ void get_info_with_edges(CUstream handle, CUstreamCaptureStatus* status, cuuint6
                          CUgraph* graph, const CUgraphNode** tips, const CUgraphEdgeData** edges,
                          std::size_t* count) {
   const Stream& stream = stream_of(handle);
+  require(edges == nullptr || tips != nullptr);
   if (stream.is_legacy()) {
     for (const auto& capture : open_captures()) {
       require(!blocks_legacy(*capture, *stream.context), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);

@@ -106,6 +106,7 @@ void enable_peer(CUcontext handle, unsigned flags) {
   Context& context = working_context();
   const int peer = context_of(handle).device;
   require(flags == 0);
+  require(peer != context.device, CUDA_ERROR_INVALID_CONTEXT);
   require(can_access_peer(context.device, peer), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
   require(!context.peers[peer], CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
   context.peers.set(peer);

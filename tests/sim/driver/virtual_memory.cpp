@@ -134,6 +134,9 @@ void unmap(CUdeviceptr address, std::size_t bytes) {
 }
 
 void check_grant(const Region& mapping, const CUmemAccessDesc& grant) {
+  if (grant.location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA) {  // Its id is ignored.
+    return require(mapping.location.type == grant.location.type, CUDA_ERROR_NOT_SUPPORTED);
+  }
   check_location(grant.location);
   if (!is_device(mapping.location)) return;
   require(is_device(grant.location), CUDA_ERROR_NOT_SUPPORTED);
