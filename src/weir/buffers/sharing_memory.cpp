@@ -51,8 +51,7 @@ Range mapping_at(Address address) {
 }
 
 void release_handle(CUmemGenericAllocationHandle page) noexcept {
-  const auto& call = driver().mem_release;
-  if (call.unchecked(page) != CUDA_SUCCESS) reporting([&] { call(page); });
+  reporting([page] { driver().mem_release.with_second_try(page); });
 }
 
 /// Another process's pages, side by side.
@@ -141,9 +140,8 @@ class ImportedPools {
     Block& block = pools_.at(key).blocks.at(identity);
     const absl::Cleanup tidy = [&] { drop_unused(key, identity, lock); };
     if (--block.users != 0) return;
-    // For a pool's memory this does not wait for the device. A free gets a second try.
-    const auto& call = driver().mem_free;
-    if (call.unchecked(block.address) != CUDA_SUCCESS) call(block.address);
+    // For a pool's memory this does not wait for the device.
+    driver().mem_free.with_second_try(block.address);
   }
 
  private:

@@ -87,7 +87,7 @@ DriverPool::~DriverPool() {
   reporting([this] {
     const RelaxedCapture relaxed;
     // The driver puts that off until queued frees are over.
-    with_second_try([this] { driver().pool_destroy(handle_); });
+    driver().pool_destroy.with_second_try(handle_);
   });
 }
 
@@ -211,12 +211,13 @@ PageHandle DriverPool::create(std::size_t bytes) {
   const ContextScope scope{device_.ordinal()};
   const Stream stream = own_stream();
   const Address block = create_on(stream, bytes);
-  // Freeing the block would not undo the pool's growth, so the wait gets a second try.
-  const auto& wait = driver().stream_synchronize;
-  CUresult result = wait.unchecked(stream.handle());
-  if (result != CUDA_SUCCESS) result = wait.unchecked(stream.handle());
-  if (result != CUDA_SUCCESS) driver().mem_free_async.unchecked(block, stream.handle());
-  wait.check(result);
+  try {
+    // Freeing the block would not undo the pool's growth.
+    driver().stream_synchronize.with_second_try(stream.handle());
+  } catch (...) {
+    driver().mem_free_async.unchecked(block, stream.handle());
+    throw;
+  }
   return block;
 }
 

@@ -68,7 +68,7 @@ VirtualPages::VirtualPages(Device device, std::optional<int> node,
       result = call.unchecked(&page, traits_.granularity, &properties_, 0U);
     }
     check(call.name, result);
-    if (driver().mem_release.unchecked(page) != CUDA_SUCCESS) driver().mem_release(page);
+    driver().mem_release.with_second_try(page);
   }
   access_.set({device});
   for (const Peer& peer : peers) set_access(peer, {});

@@ -13,12 +13,6 @@ std::atomic<Context*>& present_context(int device) {
   return table->at(static_cast<std::size_t>(device));
 }
 
-/// The caller's thread must get its state back, so one failure is not the last word.
-template <class Function, class Argument>
-void restore(const Call<Function>& call, Argument argument) noexcept {
-  if (call.unchecked(argument) != CUDA_SUCCESS) reporting([&] { call(argument); });
-}
-
 }  // namespace
 
 Context::Context(int device) : device_{device} {
@@ -105,7 +99,9 @@ void Context::synchronize() {
   }
 }
 
-RelaxedCapture::~RelaxedCapture() { restore(cuda_.exchange_capture_mode, &mode_); }
+RelaxedCapture::~RelaxedCapture() {
+  reporting([this] { cuda_.exchange_capture_mode.with_second_try(&mode_); });
+}
 
 ContextScope::ContextScope(CUcontext context) {
   CUcontext current = nullptr;
@@ -117,7 +113,7 @@ ContextScope::ContextScope(CUcontext context) {
 
 ContextScope::~ContextScope() {
   CUcontext popped = nullptr;
-  if (pushed_) restore(cuda_.ctx_pop, &popped);
+  if (pushed_) reporting([&] { cuda_.ctx_pop.with_second_try(&popped); });
 }
 
 }  // namespace weir::detail

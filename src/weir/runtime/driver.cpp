@@ -2,12 +2,12 @@
 
 #include <absl/strings/str_cat.h>
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <cstdlib>
 #include <memory>
 
 #include <weir/runtime/error.hpp>
-#include <weir/runtime/graph_query.hpp>
 #include <weir/runtime/process.hpp>
 
 namespace weir::detail {
@@ -58,7 +58,9 @@ const Driver* open_driver() {
   if (cuda->version < oldest_version) {
     refuse(absl::StrCat("it is for CUDA ", cuda->version / 1000, ".", cuda->version % 1000 / 10));
   }
-#define WEIR_FIND(member, name, version) find(cuda->member, version);
+#define WEIR_FIND(member, name, version)      \
+  static_assert((version) <= oldest_version); \
+  find(cuda->member, version);
   WEIR_DRIVER_CALLS(WEIR_FIND)
 #undef WEIR_FIND
 
@@ -67,6 +69,7 @@ const Driver* open_driver() {
   if (result != CUDA_SUCCESS) refuse(absl::StrCat("cuInit failed with ", explain(*cuda, result)));
   // Registered after the driver's own handlers, so it runs before them.
   std::atexit([] { process_is_exiting = true; });
+  pthread_atfork(nullptr, nullptr, [] { loaded_driver = nullptr; });
   return cuda.release();
 }
 
@@ -85,7 +88,7 @@ const Driver& load_driver() {
   return *cuda;
 }
 
-void* find_newer_call(const char* name, int version) {
+void* find_optional_call(const char* name, int version) {
   const Driver& cuda = driver();
   void* address = nullptr;
   if (cuda.version >= version)

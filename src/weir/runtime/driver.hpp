@@ -76,7 +76,6 @@
   X(graph_destroy, cuGraphDestroy, 10000)                            \
   X(graph_get_nodes, cuGraphGetNodes, 10000)                         \
   X(graph_get_edges, cuGraphGetEdges, 10000)                         \
-  X(graph_node_get_type, cuGraphNodeGetType, 10000)                  \
   X(graph_node_get_dependencies, cuGraphNodeGetDependencies, 10000)  \
   X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)           \
   X(graph_launch, cuGraphLaunch, 10000)                              \
@@ -120,6 +119,11 @@ struct Call {
   void operator()(Arguments... arguments) const {
     check(function(arguments...));
   }
+  /// Where giving up would leak, or leave the thread changed.
+  template <class... Arguments>
+  void with_second_try(Arguments... arguments) const {
+    if (function(arguments...) != CUDA_SUCCESS) (*this)(arguments...);
+  }
   template <class... Arguments>
   CUresult unchecked(Arguments... arguments) const noexcept {
     return function(arguments...);
@@ -148,6 +152,15 @@ inline const Driver& driver() {
   const Driver* loaded = loaded_driver.load(std::memory_order_acquire);
   return loaded != nullptr ? *loaded : load_driver();
 }
+
+void* find_optional_call(const char* name, int version);
+
+/// A Call outside the list above. Its function is null if the driver lacks it.
+#define WEIR_OPTIONAL_CALL(name, version)                                                          \
+  ::weir::detail::Call<PFN_##name##_v##version> {                                                  \
+    reinterpret_cast<PFN_##name##_v##version>(::weir::detail::find_optional_call(#name, version)), \
+        #name                                                                                      \
+  }
 
 /// Whether weir or anything else in the process has initialised the driver. It never does so.
 bool driver_is_in_use() noexcept;

@@ -3,14 +3,6 @@
 #include <cstddef>
 
 namespace weir::detail {
-namespace {
-
-template <class Function>
-Call<Function> with_edge_data(const char* name) {
-  return {reinterpret_cast<Function>(find_newer_call(name, 12030)), name};
-}
-
-}  // namespace
 
 // Each query fills only the room that it is given, so each asks for the count first.
 
@@ -23,7 +15,7 @@ Nodes nodes_of(CUgraph graph) {
 }
 
 std::vector<std::pair<CUgraphNode, CUgraphNode>> edges_of(CUgraph graph) {
-  static const auto newer = with_edge_data<PFN_cuGraphGetEdges_v12030>("cuGraphGetEdges");
+  static const auto newer = WEIR_OPTIONAL_CALL(cuGraphGetEdges, 12030);
   std::size_t count = 0;
   const auto query = [&](CUgraphNode* from, CUgraphNode* to, CUgraphEdgeData* data) {
     newer.function != nullptr ? newer(graph, from, to, data, &count)
@@ -39,8 +31,7 @@ std::vector<std::pair<CUgraphNode, CUgraphNode>> edges_of(CUgraph graph) {
 }
 
 Nodes dependencies_of(CUgraphNode node) {
-  static const auto newer =
-      with_edge_data<PFN_cuGraphNodeGetDependencies_v12030>("cuGraphNodeGetDependencies");
+  static const auto newer = WEIR_OPTIONAL_CALL(cuGraphNodeGetDependencies, 12030);
   std::size_t count = 0;
   const auto query = [&](CUgraphNode* found, CUgraphEdgeData* data) {
     newer.function != nullptr ? newer(node, found, data, &count)
@@ -53,8 +44,7 @@ Nodes dependencies_of(CUgraphNode node) {
 }
 
 CaptureInfo capture_info(CUstream stream) {
-  static const auto newer =
-      with_edge_data<PFN_cuStreamGetCaptureInfo_v12030>("cuStreamGetCaptureInfo");
+  static const auto newer = WEIR_OPTIONAL_CALL(cuStreamGetCaptureInfo, 12030);
   CaptureInfo info;
   const CUgraphNode* nodes = nullptr;
   const CUgraphEdgeData* data = nullptr;

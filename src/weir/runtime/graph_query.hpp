@@ -7,9 +7,6 @@
 
 namespace weir::detail {
 
-/// An entry point that older drivers lack; null then.
-void* find_newer_call(const char* name, int version);
-
 using Nodes = std::vector<CUgraphNode>;
 
 // From CUDA 12.3 an edge can carry data, and the older queries then fail. These take either kind.

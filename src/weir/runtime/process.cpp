@@ -4,15 +4,11 @@
 
 #include <new>
 
-#include <weir/runtime/driver.hpp>
-
 namespace weir::detail {
 
 Birth::Birth() : generation_{process_generation.load()} {
-  [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, [] {
-    ++process_generation;
-    loaded_driver = nullptr;
-  });
+  [[maybe_unused]] static const int watching =
+      pthread_atfork(nullptr, nullptr, [] { ++process_generation; });
 }
 
 void abandon(const void* object) noexcept {

@@ -4,7 +4,6 @@
 #include <array>
 
 #include <weir/buffers/operations.hpp>
-#include <weir/runtime/graph_query.hpp>
 
 namespace weir::tools {
 namespace {
@@ -65,12 +64,6 @@ next:
 }
 )";
 
-/// Not among the library's own calls, which a driver must have.
-#define WEIR_KERNEL_CALL(name, version)                                                       \
-  detail::Call<PFN_##name##_v##version> {                                                     \
-    reinterpret_cast<PFN_##name##_v##version>(detail::find_newer_call(#name, version)), #name \
-  }
-
 void queue_one(const Move& move, StreamRef stream) {
   if (move.from) return copy(move.to, *move.from, stream);
   const auto address = reinterpret_cast<std::uintptr_t>(move.to.data());
@@ -82,21 +75,19 @@ void queue_one(const Move& move, StreamRef stream) {
 
 Mover::Mover(const MemoryAttributes& memory) {
   if (!memory.device_accessible) return;
-  launch_ = WEIR_KERNEL_CALL(cuLaunchKernel, 4000);
+  launch_ = WEIR_OPTIONAL_CALL(cuLaunchKernel, 4000);
   if (launch_.function == nullptr) return;
-  const auto load = WEIR_KERNEL_CALL(cuModuleLoadData, 2000);
+  const auto load = WEIR_OPTIONAL_CALL(cuModuleLoadData, 2000);
   CUmodule module = nullptr;
   const CUresult result = load.unchecked(&module, kernel_source);
   if (result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND || result == CUDA_ERROR_JIT_COMPILATION_DISABLED)
     return;
   load.check(result);
-  module_ = {module, [unload = WEIR_KERNEL_CALL(cuModuleUnload, 2000)](CUmodule dying) {
+  module_ = {module, [unload = WEIR_OPTIONAL_CALL(cuModuleUnload, 2000)](CUmodule dying) {
                unload.unchecked(dying);
              }};
-  WEIR_KERNEL_CALL(cuModuleGetFunction, 2000)(&kernel_, module, "weir_stress_move");
+  WEIR_OPTIONAL_CALL(cuModuleGetFunction, 2000)(&kernel_, module, "weir_stress_move");
 }
-
-#undef WEIR_KERNEL_CALL
 
 void Mover::queue(std::span<const Move> moves, StreamRef stream) const {
   const auto is_small = [](const Move& move) { return move.to.size() <= largest_kernel_move; };
