@@ -90,13 +90,8 @@ struct GrowableBuffer::State {
   }
 
   void note_capture() {
-    const StreamUse use{unless_reset(stream.get()), device};
-    if (!use.is_capturing()) return;
-    // Another thread may end the capture meanwhile, so its graph is touched only as a free would.
-    FencePtr graph = use.timeline() ? use.timeline()->own_capture().graph : nullptr;
-    if (const auto capture = graph ? std::nullopt : use.capture()) graph = capture->graph_fence();
-    if (!graph) return;
-    if (std::ranges::count(graphs, graph) == 0) graphs.push_back(graph);
+    const FencePtr graph = StreamUse{unless_reset(stream.get()), device}.graph_fence();
+    if (graph && std::ranges::count(graphs, graph) == 0) graphs.push_back(graph);
   }
 
   void grow(std::size_t bytes) {

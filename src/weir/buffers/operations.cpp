@@ -6,11 +6,11 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
-#include <memory>
 
 #include <weir/pools/access.hpp>
 #include <weir/runtime/capabilities.hpp>
 #include <weir/runtime/error.hpp>
+#include <weir/runtime/host_function.hpp>
 #include <weir/runtime/stream_use.hpp>
 
 namespace weir {
@@ -62,15 +62,6 @@ void require_one_stream(const ConstSlice& to, const ConstSlice& from, StreamRef 
       gpu_of(to), "'s for the target. Pass Stream::legacy(gpu), and give it to both Buffers too")};
 }
 
-/// Runs `work` once, on a thread of the driver, when the stream gets to it.
-template <class Work>
-void on_cpu(const StreamUse& use, Work work) {
-  auto owned = std::make_unique<Work>(work);
-  const CUhostFn run = [](void* data) { (*std::unique_ptr<Work>{static_cast<Work*>(data)})(); };
-  driver().launch_host_func(use.handle(), run, owned.get());
-  static_cast<void>(owned.release());
-}
-
 template <class Word>
 void fill_with(const Slice& memory, const void* pattern, StreamRef stream, const auto& memset) {
   Word word{};
@@ -85,7 +76,7 @@ void fill_with(const Slice& memory, const void* pattern, StreamRef stream, const
   const StreamUse use{stream, home_device(memory.attributes())};
   require_usable(use, "fill", is_pageable(memory));
   const ContextScope scope{use.context()};
-  if (is_pageable(memory)) return on_cpu(use, by_cpu);
+  if (is_pageable(memory)) return detail::run_on_cpu(use.handle(), by_cpu);
   // On host virtual memory a memset may not span two pages.
   const CUdeviceptr end = address_of(memory) + memory.size();
   for (CUdeviceptr start = address_of(memory), stop = end; start != end; start = stop) {
@@ -109,7 +100,7 @@ void require_migration(Device device) {
 CUmemLocation location_of(Place place) {
   if (const auto device = place.device()) {
     require_migration(*device);
-    return {CU_MEM_LOCATION_TYPE_DEVICE, device->ordinal()};
+    return detail::location_of(*device);
   }
   if (place.numa_node() < any_numa_node) {
     throw InvalidArgument{absl::StrCat("there is no host NUMA node ", place.numa_node(),
@@ -155,7 +146,8 @@ void copy(const Slice& to, const ConstSlice& from, StreamRef stream) {
   require_usable(use, "copy", pageable);
   const ContextScope scope{use.context()};
   // The driver would block the caller for a copy within the host.
-  if (lies_on_host(to) && lies_on_host(from) && !use.is_capturing()) return on_cpu(use, by_cpu);
+  if (lies_on_host(to) && lies_on_host(from) && !use.is_capturing())
+    return detail::run_on_cpu(use.handle(), by_cpu);
   // It may also read a pageable source at once, ahead of the work that writes it.
   if (is_pageable(from)) driver().stream_synchronize(use.handle());
   driver().memcpy_async(target, source, bytes, use.handle());

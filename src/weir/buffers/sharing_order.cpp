@@ -137,12 +137,6 @@ void after_work(std::span<const StreamRef> streams, int device, const char* acti
   herald->is_complete = true;
 }
 
-Fences fences_of(std::span<const StreamRef> streams, int device) {
-  Fences fences;
-  for (const StreamRef stream : streams) StreamUse{unless_reset(stream), device}.add_fences(fences);
-  return fences;
-}
-
 void after_fences(Fences fences, std::function<void()> action) {
   if (poll_all(fences)) return action();
   // If no thread can be had, what the action holds must leak rather than go under queued work.

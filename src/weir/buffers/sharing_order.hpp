@@ -25,8 +25,6 @@ enum class Outcome { finished, faulted, unknown };
 void after_work(std::span<const StreamRef> streams, int device, const char* action,
                 std::function<void(Outcome)> tell);
 
-/// What follows the work now on `streams`.
-Fences fences_of(std::span<const StreamRef> streams, int device);
 /// Runs `action` at once if the fences are done, and else on a thread that watches them.
 void after_fences(Fences fences, std::function<void()> action);
 

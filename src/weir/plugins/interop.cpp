@@ -88,10 +88,8 @@ class Loan final : public MemoryResource {
     if (!birth_.may_clean_up()) return;
     reporting([&] {
       std::function<void()> give_back = std::exchange(release, nullptr);  // An error leaks it.
-      Fences fences;
+      Fences fences = fences_of(others, device_);
       StreamUse{unless_reset(stream), device_}.add_fences(fences);
-      for (const StreamRef other : others)
-        StreamUse{unless_reset(other), device_}.add_fences(fences);
       if (hold_back_producer(fences)) return give_back();
       Backlog{}.add(std::move(fences), 0, [give_back = std::move(give_back)] {
         const RelaxedCapture relaxed;  // By then, any thread may be capturing.

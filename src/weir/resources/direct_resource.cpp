@@ -143,9 +143,9 @@ void DirectResource::deallocate_after(void* pointer, std::size_t /*bytes*/, Stre
 
 void DirectResource::free_block(const Block& block, StreamRef stream,
                                 std::span<const StreamRef> others) {
-  Fences fences;
-  if (block.graph) fences.push_back(block.graph);
-  for (const StreamRef other : others) StreamUse{unless_reset(other), device_}.add_fences(fences);
+  Fences fences = fences_of(others, device_);
+  // First, so that the stream is not held back for a free that it cannot make.
+  if (block.graph) fences.insert(fences.begin(), block.graph);
   const StreamUse use{unless_reset(stream), device_};
   const Range extent = block.extent;
 

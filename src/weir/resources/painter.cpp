@@ -3,6 +3,8 @@
 #include <cstring>
 #include <memory>
 
+#include <weir/runtime/host_function.hpp>
+
 namespace weir::detail {
 namespace {
 
@@ -36,14 +38,8 @@ void Painter::paint_on(const StreamUse& use, CheckedBlock& block, std::span<cons
   block.painted_in = &use.context();
   if (!block.is_on_host) return paint_by_gpu(parts, paint, use.handle());
   // A memset could not reach pageable memory, nor span two pages of host virtual memory.
-  using Job = std::pair<Ranges, Paint>;
-  auto job = std::make_unique<Job>(Ranges{parts.begin(), parts.end()}, paint);
-  const CUhostFn run = [](void* data) {
-    const std::unique_ptr<Job> due{static_cast<Job*>(data)};
-    paint_by_cpu(due->first, due->second);
-  };
-  driver().launch_host_func(use.handle(), run, job.get());
-  static_cast<void>(job.release());
+  run_on_cpu(use.handle(),
+             [kept = Ranges{parts.begin(), parts.end()}, paint] { paint_by_cpu(kept, paint); });
 }
 
 void Painter::paint_now(const CheckedBlock& block, std::span<const Range> parts, Paint paint) {
@@ -66,7 +62,7 @@ Damage Painter::find_damage(const CheckedBlock& block, std::span<const Range> pa
     const Stream stream = stream_in(*block.home);
     driver().memcpy_async(reinterpret_cast<CUdeviceptr>(copy.get()), part.start, part.size(),
                           stream.handle());
-    // Only a copy from device memory is sure to be over already. If this fails, it may yet land.
+    // If this fails, the copy may yet land.
     const CUresult result = driver().stream_synchronize.unchecked(stream.handle());
     if (result != CUDA_SUCCESS) abandon(copy.release());
     driver().stream_synchronize.check(result);

@@ -17,10 +17,7 @@ void MemoryResource::deallocate_after(void* pointer, std::size_t bytes, StreamRe
                                       std::span<const StreamRef> others) noexcept {
   detail::reporting([&] {
     const int device = detail::home_device(attributes());
-    detail::Fences fences;
-    for (const StreamRef other : others) {
-      detail::StreamUse{detail::unless_reset(other), device}.add_fences(fences);
-    }
+    const detail::Fences fences = detail::fences_of(others, device);
     const detail::StreamUse use{detail::unless_reset(stream), device};
     for (const detail::FencePtr& fence : fences) {
       if (use.can_wait() ? fence->hold_back(use.handle()) : fence->synchronize()) continue;

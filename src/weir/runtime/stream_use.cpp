@@ -70,22 +70,31 @@ std::optional<Capture> StreamUse::capture() const {
   return Capture::on(handle_);
 }
 
+FencePtr StreamUse::graph_fence() const {
+  if (!is_capturing()) return nullptr;
+  const auto way_back = timeline();
+  if (FencePtr own = way_back ? way_back->own_capture().graph : nullptr) return own;
+  const auto open = capture();
+  return open ? open->graph_fence() : nullptr;
+}
+
 void StreamUse::add_fences(Fences& fences) const {
   if (handle_ == nullptr) return;
-  const auto way_back = timeline();
-  if (FencePtr graph = way_back && is_capturing() ? way_back->own_capture().graph : nullptr) {
-    fences.push_back(std::move(graph));
-  } else if (const auto open = capture()) {
-    fences.push_back(open->graph_fence());
-  }
+  if (FencePtr graph = graph_fence()) fences.push_back(std::move(graph));
   FencePtr fence;
-  if (way_back) {
+  if (const auto way_back = timeline()) {
     fence = way_back->request(false);
     way_back->answer();
   } else if (reachable_) {
     fence = record_fence(context(), handle_);
   }
   fences.push_back(fence ? fence : drain_fence(context()));
+}
+
+Fences fences_of(std::span<const StreamRef> streams, int device) {
+  Fences fences;
+  for (const StreamRef stream : streams) StreamUse{unless_reset(stream), device}.add_fences(fences);
+  return fences;
 }
 
 }  // namespace weir::detail

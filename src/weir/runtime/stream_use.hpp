@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include <weir/runtime/capture.hpp>
 #include <weir/runtime/held_stream.hpp>
@@ -43,6 +44,9 @@ class StreamUse {
   /// that races those has no place inside any of them.
   [[nodiscard]] std::optional<Capture> capture() const;
 
+  /// Completes when the graph that it is capturing is gone. Null if there is none, as for
+  /// capture().
+  [[nodiscard]] FencePtr graph_fence() const;
   /// Adds what follows all the work given to the stream so far. If it is capturing, that includes
   /// every launch of the graph.
   void add_fences(Fences& fences) const;
@@ -57,6 +61,9 @@ class StreamUse {
   /// The legacy stream, while a blocking stream captures: any work for it would kill that capture.
   bool beside_capture_ = false;
 };
+
+/// What follows the work now on `streams`, as StreamUse::add_fences has it.
+Fences fences_of(std::span<const StreamRef> streams, int device);
 
 /// no_stream in place of a Stream that a device reset has destroyed, since its work is over.
 inline StreamRef unless_reset(StreamRef stream) noexcept {
