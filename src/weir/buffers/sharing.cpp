@@ -5,6 +5,7 @@
 
 #include <weir/buffers/sharing_block.hpp>
 #include <weir/buffers/sharing_server.hpp>
+#include <weir/buffers/sharing_threads.hpp>
 
 namespace weir {
 namespace detail {

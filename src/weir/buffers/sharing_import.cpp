@@ -7,7 +7,8 @@
 
 #include <weir/buffers/sharing.hpp>
 #include <weir/buffers/sharing_block.hpp>
-#include <weir/buffers/sharing_memory.hpp>
+#include <weir/buffers/sharing_mapping.hpp>
+#include <weir/buffers/sharing_threads.hpp>
 #include <weir/pools/access.hpp>
 
 namespace weir {

@@ -25,13 +25,4 @@ enum class Outcome { finished, faulted, unknown };
 void after_work(std::span<const StreamRef> streams, int device, const char* action,
                 std::function<void(Outcome)> tell);
 
-/// Runs `action` at once if the fences are done, and else on a thread that watches them.
-void after_fences(Fences fences, std::function<void()> action);
-
-/// Runs `work` on a detached thread that takes no signals, and reports what it throws.
-void in_background(std::function<void()> work);
-/// For a background thread's driver calls, which exit() must not overtake. If the process is
-/// exiting, the thread sleeps here until the end.
-void before_exit(const std::function<void()>& work);
-
 }  // namespace weir::detail

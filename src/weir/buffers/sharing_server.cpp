@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include <weir/buffers/sharing_threads.hpp>
 #include <weir/runtime/error.hpp>
 
 namespace weir::detail {

@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 
-#include <weir/buffers/sharing_memory.hpp>
 #include <weir/buffers/sharing_order.hpp>
+#include <weir/buffers/sharing_source.hpp>
 
 namespace weir::detail {
 

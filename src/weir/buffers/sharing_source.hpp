@@ -1,25 +1,15 @@
-// Turns a block into files, and files into a mapping.
+// Turns a block into files.
 //
 // The driver is asked what lies behind an address, so views, adaptors and a user's own resources
 // need no part in it.
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <vector>
 
-#include <weir/buffers/sharing_socket.hpp>
+#include <weir/buffers/sharing_parcel.hpp>
 #include <weir/pools/range.hpp>
-#include <weir/runtime/device.hpp>
-#include <weir/runtime/driver.hpp>
 
 namespace weir::detail {
-
-/// A message that grants memory, with its files.
-struct Parcel {
-  Message message;
-  std::vector<OpenFile> files;
-};
 
 /// The pages or the pool behind a block. It holds nothing, so the block must stay live.
 class SharedSource {
@@ -42,13 +32,5 @@ class SharedSource {
   std::vector<Range> parts_;
   Descriptor descriptor_;
 };
-
-/// The exporter's GPU as this process numbers it. For host memory, any will do if that is hidden.
-Device find_exporters_gpu(const Descriptor& descriptor);
-
-/// Maps the parcels that `next` gives, for `home` and `user`, and points at the block. The last
-/// copy unmaps it.
-std::shared_ptr<void> map_shared(const Descriptor& descriptor, Device home, Device user,
-                                 const std::function<Parcel()>& next);
 
 }  // namespace weir::detail
