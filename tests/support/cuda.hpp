@@ -12,19 +12,15 @@
 // The member of Cuda, the driver's name, and the version that fixes its signature.
 #define WEIR_TEST_CALLS(X)                                                        \
   X(init, cuInit, 2000)                                                           \
-  X(driver_get_version, cuDriverGetVersion, 2020)                                 \
   X(get_error_name, cuGetErrorName, 6000)                                         \
   X(device_get_count, cuDeviceGetCount, 2000)                                     \
   X(device_get_attribute, cuDeviceGetAttribute, 2000)                             \
   X(primary_ctx_retain, cuDevicePrimaryCtxRetain, 7000)                           \
-  X(primary_ctx_release, cuDevicePrimaryCtxRelease, 11000)                        \
   X(primary_ctx_reset, cuDevicePrimaryCtxReset, 11000)                            \
-  X(primary_ctx_get_state, cuDevicePrimaryCtxGetState, 7000)                      \
   X(ctx_get_current, cuCtxGetCurrent, 4000)                                       \
   X(ctx_set_current, cuCtxSetCurrent, 4000)                                       \
   X(ctx_push, cuCtxPushCurrent, 4000)                                             \
   X(ctx_pop, cuCtxPopCurrent, 4000)                                               \
-  X(ctx_get_device, cuCtxGetDevice, 2000)                                         \
   X(ctx_get_id, cuCtxGetId, 12000)                                                \
   X(ctx_synchronize, cuCtxSynchronize, 2000)                                      \
   X(ctx_enable_peer_access, cuCtxEnablePeerAccess, 4000)                          \
@@ -79,7 +75,6 @@
   X(mem_get_access, cuMemGetAccess, 10020)                                        \
   X(mem_retain_allocation_handle, cuMemRetainAllocationHandle, 11000)             \
   X(mem_get_properties, cuMemGetAllocationPropertiesFromHandle, 10020)            \
-  X(device_get_default_mem_pool, cuDeviceGetDefaultMemPool, 11020)                \
   X(mem_pool_create, cuMemPoolCreate, 11020)                                      \
   X(mem_pool_destroy, cuMemPoolDestroy, 11020)                                    \
   X(mem_pool_get_attribute, cuMemPoolGetAttribute, 11020)                         \
