@@ -35,5 +35,6 @@ target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DI
 target_link_options(weir PRIVATE LINKER:-z,nodelete)
 set_target_properties(weir PROPERTIES
   VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}
+  # Hosts load the plugin by this name, and its C interface only ever grows.
+  SOVERSION 0
   LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)

@@ -42,7 +42,7 @@ if(NOT SKBUILD)
 endif()
 
 # One file, named by its soname. Abseil's libraries need one another, which only RPATH covers.
-set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH "$ORIGIN")
+set_target_properties(weir PROPERTIES VERSION 0 INSTALL_RPATH "$ORIGIN")
 set_target_properties(weir_command PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 set_target_properties(weir_python PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 set_property(TARGET weir weir_command weir_python APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
