@@ -34,11 +34,6 @@ Resource resource_for(const StressOptions& options) {
   return make_resource(options.resource + ",limit=" + options.limit.value_or(default_limit));
 }
 
-bool is_heap(const Resource& resource) {
-  const std::string name = resource.name();
-  return name == "device" || name == "host" || name == "pinned" || name == "host-numa";
-}
-
 Json result_of(const Resource& resource, const StressPlan& plan, const StressTally& tally,
                double seconds) {
   const Statistics statistics = resource.statistics();
@@ -98,7 +93,7 @@ bool stress(StressOptions options) {
                         .streams = options.streams,
                         .seed = options.seed ? *options.seed : std::random_device{}(),
                         .limit = resource.statistics().limit,
-                        .is_heap = is_heap(resource)};
+                        .is_heap = detail::heap_behind(resource) != nullptr};
 
   StressTally tally;
   ProgressLine progress;
