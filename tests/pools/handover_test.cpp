@@ -1,4 +1,4 @@
-// One thread allocates, and another frees on its own stream.
+// Memory that moves between streams, and how many fences that takes.
 #include <thread>
 #include <vector>
 
@@ -47,6 +47,19 @@ TEST(Handover, AProducerOfSmallBlocksStopsGrowing) {
     if (round == 20) settled = memory.statistics().held_bytes;
   }
   EXPECT_EQ(memory.statistics().held_bytes, settled);
+}
+
+TEST(Handover, OneFenceCoversAllThatAnotherStreamOfTheThreadHas) {
+  WEIR_REQUIRE_GPU();
+  const DeviceResource memory{Device{0}, {.limit = 64_MiB}};
+  const Stream first{Device{0}};
+  const Stream second{Device{0}};
+  const std::vector<void*> blocks = produce(memory, 2_MiB, first);
+  const Stall stall{first.handle()};
+  for (void* block : blocks) memory.deallocate(block, first);
+  void* block = memory.allocate(2_MiB, second);
+  EXPECT_EQ(memory.statistics().pending_bytes, 62_MiB);
+  memory.deallocate(block, second);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Seeded random operations, beside models that are too simple to be wrong.
 #include <gtest/gtest.h>
 
+#include <array>
 #include <map>
 #include <random>
 #include <utility>
@@ -175,17 +176,23 @@ TEST(Lane, LosesNothingAndHidesNothingByMergingLate) {
 
 TEST(BlockTable, AgreesWithAMap) {
   // It lies across the boundary of two segments.
-  constexpr Range space{base - 2_MiB, base + 2_MiB};
+  constexpr Range space{base - 64_MiB, base + 64_MiB};
   std::mt19937 random{1};
   BlockTable table;
   table.cover(space);
   std::map<Address, BlockTable::Block> live;
+  const auto any_size = [&] { return 1 + random() % (4_MiB >> random() % 17); };
   for (int step = 0; step < 50'000; ++step) {
     Address address = space.start + random() % (space.size() / unit) * unit;
-    const auto next = live.lower_bound(address);
+    auto next = live.lower_bound(address);
     if (random() % 2 == 0) {
-      const std::size_t bytes =
-          random() % 8 == 0 ? 32_KiB - 1 + random() % 3 : 1 + random() % (128_KiB >> random() % 12);
+      // Often right after another, so that blocks of all three kinds share a tract or a cell.
+      if (next != live.end() && random() % 2 == 0) {
+        address = round_up(next->first + next->second.bytes, unit);
+        ++next;
+      }
+      const std::size_t edge = random() % 2 == 0 ? 32_KiB : 1_MiB;
+      const std::size_t bytes = random() % 4 == 0 ? edge - 1 + random() % 3 : any_size();
       const bool is_clear = (next == live.end() || address + bytes <= next->first) &&
                             (next == live.begin() ||
                              std::prev(next)->first + std::prev(next)->second.bytes <= address);
@@ -196,7 +203,8 @@ TEST(BlockTable, AgreesWithAMap) {
     if (next != live.end() && random() % 2 == 0) address = next->first + random() % 3 * 128;
     const auto node = live.extract(address);
     const BlockTable::Block expected = node ? node.mapped() : BlockTable::Block{};
-    const BlockTable::Block found = table.remove(address);
+    const std::array<std::size_t, 3> hints{0, expected.bytes, any_size()};
+    const BlockTable::Block found = table.remove(address, hints.at(random() % 3));
     ASSERT_EQ(found.bytes, expected.bytes) << "step " << step;
     ASSERT_EQ(found.special, expected.special) << "step " << step;
   }

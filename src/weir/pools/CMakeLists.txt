@@ -5,17 +5,20 @@ target_sources(weir_objects PRIVATE
   backing.cpp
   backlog.cpp
   block_table.cpp
+  bury.cpp
   chores.cpp
   commons.cpp
   driver_pool.cpp
   extents.cpp
   free_set.cpp
+  growth.cpp
   habits.cpp
   heap.cpp
   hole_search.cpp
   host_pages.cpp
   lane.cpp
   lanes.cpp
+  largest_request.cpp
   ledger.cpp
   linux_memory.cpp
   owners.cpp

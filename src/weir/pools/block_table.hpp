@@ -13,8 +13,9 @@
 namespace weir::detail {
 
 /// Leads from a pointer to its live block without a lock: only a block's owner touches its entry.
-/// It is a radix table over cells of 32 KiB. At most one block of that size or more starts in a
-/// cell, and the cell holds it; smaller ones go in a leaf that is made when first needed.
+/// It is a radix table over tracts of 1 MiB and cells of 32 KiB. Each holds the one block of its
+/// own size or more that can start in it, so large blocks touch little of the table. Blocks smaller
+/// than a cell go in a leaf that is made when first needed.
 class BlockTable final : public Seams {
  public:
   struct Block {
@@ -33,38 +34,50 @@ class BlockTable final : public Seams {
   void cover(Range range);
 
   /// If it throws, nothing has changed.
-  void add(Address address, Block block) {
-    Cell& cell = segment_of(address)->cells[cell_of(address)];
+  [[gnu::always_inline]] void add(Address address, Block block) {
+    Segment& segment = *segment_of(address);
+    const unsigned special = block.special ? 1U : 0U;
     if (block.bytes >= cell_size) {
-      cell.large.store(block.bytes << 8U | slot_of(address) << 1U | (block.special ? 1U : 0U),
-                       relaxed);
+      Entry& entry = block.bytes >= tract_size ? segment.tracts[tract_of(address)]
+                                               : segment.cells[cell_of(address)].entry;
+      entry.store(block.bytes << (tag_bits + 1) | special << tag_bits | tag_of(address), relaxed);
       return;
     }
+    Cell& cell = segment.cells[cell_of(address)];
     Leaf* leaf = cell.leaf.load(std::memory_order_acquire);
     if (leaf == nullptr) [[unlikely]] {
       leaf = make_leaf(cell);
     }
-    leaf->slots[slot_of(address)].store(
-        static_cast<std::uint16_t>(block.bytes << 1U | (block.special ? 1U : 0U)), relaxed);
+    leaf->slots[slot_of(address)].store(static_cast<std::uint16_t>(block.bytes << 1U | special),
+                                        relaxed);
   }
 
-  /// Takes any address.
-  Block remove(Address address) noexcept {
-    if ((address & ~(address_space - unit)) != 0) return {};
-    Segment* segment = segment_of(address);
-    if (segment == nullptr) return {};
-    Cell& cell = segment->cells[cell_of(address)];
-    const std::uint64_t large = cell.large.load(relaxed);
-    if (large != 0 && (large & 0xffU) >> 1U == slot_of(address)) {
-      cell.large.store(0, relaxed);
-      return {large >> 8U, (large & 1U) != 0};
+  /// Takes any address. The block's size only speeds it up, and may be wrong.
+  [[gnu::always_inline]] Block remove(Address address, std::size_t likely_bytes = 0) noexcept {
+    if ((address & ~(address_space - unit)) != 0) [[unlikely]] {
+      return {};
     }
-    Leaf* leaf = cell.leaf.load(std::memory_order_acquire);
-    if (leaf == nullptr) return {};
-    std::atomic<std::uint16_t>& slot = leaf->slots[slot_of(address)];
-    const std::size_t small = slot.load(relaxed);
-    slot.store(0, relaxed);
-    return {small >> 1U, (small & 1U) != 0};
+    Segment* segment = segment_of(address);
+    if (segment == nullptr) [[unlikely]] {
+      return {};
+    }
+    Cell& cell = segment->cells[cell_of(address)];
+    if (likely_bytes - 1 < cell_size - 1) {
+      if (const Block block = remove_small(cell, address); block.bytes != 0) [[likely]] {
+        return block;
+      }
+    }
+    Entry& tract = segment->tracts[tract_of(address)];
+    Entry& likelier = likely_bytes - 1 < tract_size - 1 ? cell.entry : tract;
+    for (Entry* entry : {&likelier, &tract, &cell.entry}) {
+      const std::uint64_t bits = entry->load(relaxed);
+      if (bits % (1U << tag_bits) != tag_of(address)) [[unlikely]] {
+        continue;
+      }
+      entry->store(0, relaxed);
+      return unpack(bits >> tag_bits);
+    }
+    return remove_small(cell, address);
   }
 
   /// Whether so many leaves have been made that tidy() is due.
@@ -81,23 +94,42 @@ class BlockTable final : public Seams {
   static constexpr std::memory_order relaxed = std::memory_order_relaxed;
   static constexpr std::size_t address_space = std::size_t{1} << 49U;
   static constexpr std::size_t segment_size = 4_GiB;
+  static constexpr std::size_t tract_size = 1_MiB;
   static constexpr std::size_t cell_size = 32_KiB;
+  static constexpr unsigned tag_bits = 13;
   static constexpr std::size_t first_tidy = 8192;
 
   struct alignas(64) Leaf {
     std::array<std::atomic<std::uint16_t>, cell_size / unit> slots{};
   };
+  /// From the top: the bytes, whether it is special, and its address's tag.
+  using Entry = std::atomic<std::uint64_t>;
   struct Cell {
-    std::atomic<std::uint64_t> large;
+    Entry entry;
     std::atomic<Leaf*> leaf;
   };
   /// These two are zeroed pages from the kernel, so what is never touched costs nothing.
   struct Segment {
+    std::array<Entry, segment_size / tract_size> tracts;
     std::array<Cell, segment_size / cell_size> cells;
     std::array<std::atomic<std::uint8_t>, segment_size / cell_size> seams;
   };
   using Root = std::array<std::atomic<Segment*>, address_space / segment_size>;
 
+  static Block unpack(std::size_t bits) noexcept { return {bits >> 1U, (bits & 1U) != 0}; }
+  static Block remove_small(Cell& cell, Address address) noexcept {
+    Leaf* leaf = cell.leaf.load(std::memory_order_acquire);
+    if (leaf == nullptr) return {};
+    std::atomic<std::uint16_t>& slot = leaf->slots[slot_of(address)];
+    const Block block = unpack(slot.load(relaxed));
+    slot.store(0, relaxed);
+    return block;
+  }
+  /// Never 0.
+  static std::uint64_t tag_of(Address address) noexcept { return address % tract_size / unit + 1; }
+  static std::size_t tract_of(Address address) noexcept {
+    return address % segment_size / tract_size;
+  }
   static std::size_t cell_of(Address address) noexcept {
     return address % segment_size / cell_size;
   }

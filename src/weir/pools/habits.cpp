@@ -13,6 +13,7 @@ inline Habits::Index Habits::find(std::size_t size) const noexcept {
 }
 
 std::span<Habits::Place> Habits::places(std::size_t size) noexcept {
+  if (ignores(size)) return {};
   const Index index = find(size);
   if (index != 0) habits_[latest_].next = index;
   return {habits_[index].places.data(), habits_[index].places.size()};
@@ -35,10 +36,12 @@ std::vector<Habits::Claim> Habits::claims(std::size_t size, std::span<const Rang
 }
 
 bool Habits::allocated(Place place, std::span<const Range> parts) {
+  const std::size_t size = total_size(parts);
+  if (ignores(size)) return true;
   const auto [block, is_new] = live_.try_emplace(place.address);
   if (!is_new) end_life(block->second);  // Its last block was freed on another stream.
-  const std::size_t size = total_size(parts);
   Index index = find(size);
+  if (size >= least_counted) repeats_ = index != 0 ? repeats_ + 1 : 0;
   if (index == 0) {
     index = static_cast<Index>(habits_.size());
     habits_.push_back({.key = key_for(size)});

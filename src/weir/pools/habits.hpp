@@ -45,7 +45,9 @@ class Habits {
   static constexpr std::size_t least_counted = 1_MiB;
   static constexpr std::size_t most_habits = 1U << 17U;
   static constexpr std::size_t most_turns = 1U << 15U;
-  static constexpr std::size_t most_places = 4;
+  static constexpr std::size_t most_places = 8;
+  /// Small requests are many, so they are noted only after so many known ones in a row.
+  static constexpr std::size_t least_repeats = 4;
   static constexpr std::uint32_t still_live = ~0U;
 
   /// The size, the live bytes, and the small requests since those last changed.
@@ -70,6 +72,9 @@ class Habits {
     std::uint64_t next_turn = 0;
   };
 
+  [[nodiscard]] bool ignores(std::size_t size) const noexcept {
+    return size < least_counted && repeats_ < least_repeats;
+  }
   [[nodiscard]] Key key_for(std::size_t size) const noexcept {
     return {size, live_bytes_, size < least_counted ? small_requests_ : 0};
   }
@@ -91,6 +96,7 @@ class Habits {
   std::uint64_t next_turn_ = 0;
   std::size_t live_bytes_ = 0;
   std::size_t small_requests_ = 0;
+  std::size_t repeats_ = 0;
 };
 
 }  // namespace weir::detail

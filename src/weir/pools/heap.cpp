@@ -6,7 +6,10 @@
 #include <mutex>
 #include <utility>
 
+#include <weir/pools/bury.hpp>
 #include <weir/pools/chores.hpp>
+#include <weir/pools/growth.hpp>
+#include <weir/pools/largest_request.hpp>
 #include <weir/pools/refill.hpp>
 #include <weir/pools/trim.hpp>
 #include <weir/runtime/error.hpp>
@@ -61,6 +64,10 @@ void Heap::require_this_process() const {
   throw NotSupported{
       "this resource was made before a fork, and its memory stays with the parent. "
       "Make a new resource in the child"};
+}
+
+void Heap::require_context() const {
+  if (mortal_->was_reset()) state_->backing.source().check_user(mortal_->device());  // It throws.
 }
 
 void* Heap::allocate_slowly(std::size_t bytes, StreamRef stream, std::size_t alignment) {
@@ -183,9 +190,8 @@ void Heap::free_block(Address address, BlockTable::Block block, StreamRef stream
     return free_to_arena(*arena, {address, address + size}, stream, others);
   }
   Batch batch{.ranges = block.special ? state_->views.parts(address, size)
-                                      : Ranges{{address, address + size}}};
-  for (const StreamRef other : others)
-    StreamUse{unless_reset(other), device_}.add_fences(batch.fences);
+                                      : Ranges{{address, address + size}},
+              .fences = fences_of(others, device_)};
 
   const StreamUse use{unless_reset(stream), device_};
   Lanes::Pinned lane;

@@ -17,29 +17,38 @@ class Heap {
   Heap& operator=(const Heap&) = delete;
   ~Heap();
 
-  void* allocate(std::size_t bytes, StreamRef stream, std::size_t alignment) {
-    if (mortal_ != nullptr && mortal_->was_reset()) [[unlikely]] {
-      state_->backing.source().check_user(mortal_->device());  // It throws.
+  [[gnu::always_inline]] void* allocate(std::size_t bytes, StreamRef stream,
+                                        std::size_t alignment) {
+    if (mortal_ != nullptr) [[unlikely]] {
+      require_context();
     }
     const Request request{round_up(bytes, unit), alignment};
     if (bytes <= largest_size && birth_.is_this_process()) [[likely]] {
       const StreamKey key = quick_key(stream);
       if (Lane* lane = state_->lanes.guess(key)) [[likely]] {
-        if (void* pointer = take(*lane, key, request, bytes)) return owned(pointer, bytes);
+        if (void* pointer = take(*lane, key, request, bytes)) [[likely]] {
+          return owned(pointer, bytes);
+        }
       }
     }
     return owned(allocate_slowly(bytes, stream, alignment), bytes);
   }
 
-  void deallocate(void* pointer, StreamRef stream) noexcept {
-    if (!birth_.may_clean_up()) return;
+  /// `bytes` is only a hint.
+  [[gnu::always_inline]] void deallocate(void* pointer, StreamRef stream,
+                                         std::size_t bytes = 0) noexcept {
+    if (!birth_.may_clean_up()) [[unlikely]] {
+      return;
+    }
     state_->owners.remove(pointer);
     const auto address = reinterpret_cast<Address>(pointer);
-    const BlockTable::Block block = state_->blocks.remove(address);
+    const BlockTable::Block block = state_->blocks.remove(address, bytes);
     if (block.bytes != 0 && !block.special) [[likely]] {
       const StreamKey key = quick_key(stream);
       if (Lane* lane = state_->lanes.guess(key)) [[likely]] {
-        if (give(*lane, key, stream, address, block.bytes)) return;
+        if (give(*lane, key, stream, address, block.bytes)) [[likely]] {
+          return;
+        }
       }
     }
     free_slowly(address, block, stream, {});
@@ -70,16 +79,18 @@ class Heap {
   /// The stream's key, unless there is anything unusual about it.
   [[gnu::always_inline]] StreamKey quick_key(StreamRef stream) const noexcept {
     CUstream handle = stream.handle();
-    if (handle == nullptr) return no_stream_key();
+    if (handle == nullptr) [[unlikely]] {
+      return no_stream_key();
+    }
     const Driver* cuda = loaded_driver.load(std::memory_order_acquire);
-    if (cuda == nullptr || handle == CU_STREAM_PER_THREAD) return no_key;
     CUstreamCaptureStatus status{};
-    if (cuda->stream_is_capturing.unchecked(handle, &status) != CUDA_SUCCESS ||
-        status != CU_STREAM_CAPTURE_STATUS_NONE) {
+    if (cuda == nullptr || handle == CU_STREAM_PER_THREAD ||
+        cuda->stream_is_capturing.unchecked(handle, &status) != CUDA_SUCCESS ||
+        status != CU_STREAM_CAPTURE_STATUS_NONE) [[unlikely]] {
       return no_key;
     }
     const StreamState* state = StreamState::behind(stream);
-    if (state == nullptr) {
+    if (state == nullptr) [[unlikely]] {
       unsigned long long id = 0;
       if (handle != CU_STREAM_LEGACY) {
         const bool known = cuda->stream_get_id.unchecked(handle, &id) == CUDA_SUCCESS;
@@ -88,7 +99,10 @@ class Heap {
       if (legacy_ == nullptr) return no_key;
       state = legacy_;
     }
-    return state->timeline->is_requested() ? no_key : state->key;
+    if (state->timeline->is_requested()) [[unlikely]] {
+      return no_key;
+    }
+    return state->key;
   }
 
   void* owned(void* pointer, std::size_t bytes) noexcept {
@@ -101,9 +115,13 @@ class Heap {
     std::int64_t credit = 0;
     {
       const Locked locked{lane.lock};
-      if (lane.key != key) return nullptr;
+      if (lane.key != key) [[unlikely]] {
+        return nullptr;
+      }
       address = lane.take(request.size, request.alignment);
-      if (address == 0) return nullptr;
+      if (address == 0) [[unlikely]] {
+        return nullptr;
+      }
       credit = enter(lane, {address}, bytes);
     }
     if (credit < 0 || state_->blocks.is_crowded()) [[unlikely]] {
@@ -113,7 +131,7 @@ class Heap {
   }
 
   /// Makes a block live, under the lane's lock, and returns the lane's credit.
-  std::int64_t enter(Lane& lane, Placement placed, std::size_t bytes) {
+  [[gnu::always_inline]] std::int64_t enter(Lane& lane, Placement placed, std::size_t bytes) {
     try {
       state_->blocks.add(placed.address, {bytes, placed.in_view});
     } catch (...) {  // Only a small block, for which the host has no memory left.
@@ -127,11 +145,13 @@ class Heap {
     return lane.add_credit(-static_cast<std::int64_t>(bytes));
   }
 
-  bool give(Lane& lane, StreamKey key, StreamRef stream, Address address,
-            std::size_t bytes) noexcept {
+  [[gnu::always_inline]] bool give(Lane& lane, StreamKey key, StreamRef stream, Address address,
+                                   std::size_t bytes) noexcept {
     try {
       const Locked locked{lane.lock};
-      if (lane.key != key) return false;
+      if (lane.key != key) [[unlikely]] {
+        return false;
+      }
       const bool is_done = lane.give({address, address + round_up(bytes, unit)});
       if (lane.habits) [[unlikely]] {
         lane.habits->freed(address);
@@ -162,6 +182,7 @@ class Heap {
   /// After a block has been entered. Hold no lock.
   void settle_accounts(Lane& lane) noexcept;
   void require_this_process() const;
+  void require_context() const;
 
   Birth birth_;
   std::unique_ptr<HeapState> state_;

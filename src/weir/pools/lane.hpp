@@ -37,7 +37,7 @@ struct alignas(128) Lane {
     if (habits) [[unlikely]] {
       return take_by_habit(size, alignment);
     }
-    if (last_.size() == size && size < 1_MiB && (last_.start & (alignment - 1)) == 0) {
+    if (last_.size() == size && size < 1_MiB && (last_.start & (alignment - 1)) == 0) [[likely]] {
       return std::exchange(last_, {}).start;
     }
     if (!recent.empty() && ordered) {
@@ -49,12 +49,12 @@ struct alignas(128) Lane {
   /// Returns false if `recent` must now be fenced.
   [[gnu::always_inline]] bool give(Range range) {
     ++frees_in_a_row;
-    if (buffered) {
+    if (buffered) [[unlikely]] {
       recent.push_back(range);
       recent_bytes += range.size();
       return recent_bytes <= allowance.bytes() && recent.size() < most_recent;
     }
-    if (frees_in_a_row == 1 && last_.size() == 0) {
+    if (frees_in_a_row == 1 && last_.size() == 0) [[likely]] {
       last_ = range;
     } else {
       free_.insert(range);

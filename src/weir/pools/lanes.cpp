@@ -175,8 +175,10 @@ bool Lanes::yield_piece(Lane& taker, std::size_t size, std::size_t most) {
       FreeSet& free = lane->free();
       if (!free.fits(size)) continue;
       // A fence from a consumer's thread is slow to come, so one covers all that it has.
-      const bool takes_all = is_consumer(*lane);
-      if (takes_all) taker.supplier = lane;
+      const bool supplies = is_consumer(*lane);
+      if (supplies) taker.supplier = lane;
+      // Holes merge in the commons, and this thread will find them there for any of its streams.
+      const bool takes_all = supplies || (size >= 1_MiB && lane->thread == thread_serial());
       parcel = wrap_free(*lane, takes_all ? free.take_all() : Ranges{free.take_piece(size, most)});
     }
     send(std::move(parcel));

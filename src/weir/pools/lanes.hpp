@@ -33,7 +33,7 @@ class Lanes {
   [[nodiscard]] Lane* guess(StreamKey key) const noexcept {
     for (std::size_t way = 0; way < ways; ++way) {
       const Slot& slot = slots_[first_slot(key) + way];
-      if (slot.key.load(std::memory_order_relaxed) == key) {
+      if (slot.key.load(std::memory_order_relaxed) == key) [[likely]] {
         return slot.lane.load(std::memory_order_acquire);
       }
     }
@@ -68,7 +68,7 @@ class Lanes {
 
  private:
   static constexpr std::size_t ways = 4;
-  static constexpr unsigned set_bits = 8;
+  static constexpr std::size_t sets = 256;
   static constexpr std::size_t first_sweep = 128;
 
   struct Slot {
@@ -82,9 +82,8 @@ class Lanes {
     bool from_this_thread = false;
   };
 
-  static std::size_t first_slot(StreamKey key) noexcept {
-    return (key * 0x9e3779b97f4a7c15U >> (64 - set_bits)) * ways;
-  }
+  /// Streams are numbered in turn, above the key's two bits of kind, so that needs no hash.
+  static std::size_t first_slot(StreamKey key) noexcept { return (key >> 2U) % sets * ways; }
   Pinned pin_known(StreamKey key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void remember(StreamKey key, Lane* lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void sweep(bool everything);
@@ -100,7 +99,7 @@ class Lanes {
   std::shared_mutex& gate_;
   std::size_t most_unfenced_;
   std::atomic<Lane*> newest_{nullptr};
-  std::array<Slot, ways << set_bits> slots_;
+  std::array<Slot, sets * ways> slots_;
 
   alignas(128) mutable SpinLock lock_;
   std::vector<std::unique_ptr<Lane>> lanes_ ABSL_GUARDED_BY(lock_);

@@ -102,7 +102,9 @@ Range PageMap::add(const ReservationPtr& plot, std::span<const PagePtr> pages) {
     mappings = backing_.map(addresses, addresses->start, pages);
   }
   const Locked locked{lock_};
-  for (const MappingPtr& mapping : mappings) pages_.emplace(mapping->range.end, mapping);
+  for (const MappingPtr& mapping : mappings) {
+    pages_.emplace(mapping->range.end, Home{mapping->range.start, mapping});
+  }
   return {mappings.front()->range.start, mappings.back()->range.end};
 }
 
@@ -116,12 +118,13 @@ std::vector<MappingPtr> PageMap::remove(Range range) {
 
 Range PageMap::page_at(Address address) const {
   const Locked locked{lock_};
-  return pages_.upper_bound(address)->second->range;
+  const auto& [end, home] = *pages_.upper_bound(address);
+  return {home.start, end};
 }
 
 Range PageMap::inner_bounds(Range range) const {
   const Range first = page_at(range.start);
-  const Range last = page_at(range.end - 1);
+  const Range last = range.end <= first.end ? first : page_at(range.end - 1);
   return {first.start == range.start ? first.start : first.end,
           last.end == range.end ? last.end : last.start};
 }
@@ -135,8 +138,8 @@ std::vector<MappingPtr> PageMap::pages_in(Range range) const {
   std::vector<MappingPtr> found;
   const Locked locked{lock_};
   for (auto page = pages_.upper_bound(range.start);
-       page != pages_.end() && page->second->range.start < range.end; ++page) {
-    found.push_back(page->second);
+       page != pages_.end() && page->second.start < range.end; ++page) {
+    found.push_back(page->second.mapping);
   }
   return found;
 }

@@ -42,6 +42,12 @@ class PageMap {
   [[nodiscard]] std::vector<MappingPtr> pages_in(Range range) const;
 
  private:
+  struct Home {
+    /// The mapping has it too, but reading it there would be a cache miss in every search.
+    Address start = 0;
+    MappingPtr mapping;
+  };
+
   ReservationPtr plot_at(Range range);
   ReservationPtr claim_anywhere(std::size_t bytes);
   void vacate(Range range) noexcept;
@@ -53,7 +59,7 @@ class PageMap {
   /// From start to end.
   absl::btree_map<Address, Address> vacant_ ABSL_GUARDED_BY(lock_);
   /// By end, and last, since its mappings vacate their addresses as they go.
-  absl::btree_map<Address, MappingPtr> pages_ ABSL_GUARDED_BY(lock_);
+  absl::btree_map<Address, Home> pages_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace weir::detail

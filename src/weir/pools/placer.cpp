@@ -3,9 +3,9 @@
 #include <absl/cleanup/cleanup.h>
 
 #include <algorithm>
-#include <bit>
 #include <optional>
 
+#include <weir/pools/growth.hpp>
 #include <weir/pools/scraps.hpp>
 #include <weir/runtime/error.hpp>
 #include <weir/runtime/marks.hpp>
@@ -13,49 +13,9 @@
 namespace weir::detail {
 namespace {
 
-/// A page costs the same to map whatever its size, so pages grow with the heap. But a view cannot
-/// use a page that is partly taken, so they stay smaller where memory is short.
-constexpr std::size_t pages_per_heap = 128;
-constexpr std::size_t pages_per_limit = 1024;
-constexpr std::size_t largest_page = 64_MiB;
 constexpr std::size_t always_large = 16_MiB;
-/// To spare a view, the heap may hold this fraction more than was ever live.
-constexpr std::size_t settle_share = 100;
-
-std::size_t page_size(const HeapState& heap, std::size_t growth) {
-  const std::size_t share = std::min({(heap.backing.held() + growth) / pages_per_heap,
-                                      heap.backing.ceiling() / pages_per_limit, largest_page});
-  return std::max(heap.backing.granularity(), std::bit_floor(share));
-}
-
-/// At least `bytes`: whole pages if there is room for that, and else no more than it must be.
-std::size_t rounded_growth(const HeapState& heap, std::size_t bytes, bool frugal) {
-  const std::size_t least = round_up(bytes, heap.backing.granularity());
-  // A first block may stay the only one, and a heap that is loose cannot afford the rounding.
-  const std::size_t held = heap.backing.held();
-  const std::size_t demand = heap.ledger.demand();
-  if (frugal || held == 0 || held > demand + demand / settle_share) return least;
-  return std::max(least, std::min(round_up(bytes, page_size(heap, bytes)), heap.backing.room()));
-}
-
-Range add_pages(HeapState& heap, std::size_t bytes, const ReservationPtr& plot = nullptr) {
-  const std::size_t each = heap.stitches() ? page_size(heap, bytes) : bytes;
-  const Range fresh = heap.pages.add(plot, heap.backing.create(bytes, each));
-  mark(heap.traits().name, "grew", bytes);
-  return fresh;
-}
 
 }  // namespace
-
-bool has_to_spare(const HeapState& heap, std::size_t growth) {
-  return growth <= heap.backing.room() &&
-         growth + heap.traits().capacity / 32 <= heap.backing.source().available();
-}
-
-void grow_commons(HeapState& heap, std::size_t bytes) {
-  const Range fresh = add_pages(heap, rounded_growth(heap, bytes, true));
-  heap.commons.add_clean({&fresh, 1});
-}
 
 Placer::Placer(HeapState& heap, Lane& lane, Request request)
     : heap_{heap}, lane_{lane}, request_{request}, large_{request.size > always_large} {}
@@ -67,10 +27,7 @@ bool Placer::may_stitch() const noexcept {
 
 bool Placer::may_grow_to_settle(std::size_t growth) const {
   if (frugal_ || request_.alignment > heap_.backing.granularity()) return false;
-  growth = rounded_growth(heap_, growth, false);
-  const std::size_t demand = std::max(heap_.ledger.demand(), heap_.ledger.live() + request_.size);
-  return heap_.backing.held() + growth <= demand + demand / settle_share &&
-         has_to_spare(heap_, growth);
+  return is_worth_a_spared_view(heap_, rounded_growth(heap_, growth, false), request_.size);
 }
 
 Placement Placer::fit(const Batch& more) {

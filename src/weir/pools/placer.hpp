@@ -52,10 +52,4 @@ class Placer {
   bool frugal_ = false;
 };
 
-/// Whether growth that the heap could do without would still leave memory for other libraries.
-bool has_to_spare(const HeapState& heap, std::size_t growth);
-
-/// Adds `bytes` of clean memory, rounded up to whole pages.
-void grow_commons(HeapState& heap, std::size_t bytes);
-
 }  // namespace weir::detail

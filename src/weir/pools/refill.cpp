@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <weir/pools/chores.hpp>
+#include <weir/pools/growth.hpp>
 #include <weir/pools/shortage.hpp>
 #include <weir/pools/trim.hpp>
 #include <weir/runtime/error.hpp>
@@ -16,7 +17,7 @@ namespace {
 
 constexpr std::size_t largest_quantum = 2_MiB;
 /// Streams that each allocate, launch and free would run one after another if they always waited
-/// for each other's memory. So the heap may hold this much, or a quarter, more than was ever live.
+/// for each other's memory. So the heap may hold this much, or a third, more than was ever live.
 constexpr std::size_t overlap_room = 512_MiB;
 /// Other threads can take the memory that a request has waited for.
 constexpr int last_resort_rounds = 8;
@@ -61,22 +62,7 @@ Placement Refill::as_usual() {
   if (const Placement found = by_habit()) return found;
   if (const Placement found = from_own_frees()) return found;
   heap_.commons.poll(false);
-
-  // A large request gathers everything, so it is placed as if there were one stream.
-  bool gather = placer_.is_large();
-  if (!gather) {
-    heap_.lanes.yield_ahead(lane_);
-    if (const Placement found = from_clean_piece()) return found;
-    if (heap_.lanes.yield_piece(lane_, request_.with_slack(), quantum_)) {
-      if (const Placement found = from_clean_piece()) return found;
-    } else {
-      gather = !placer_.is_small();
-    }
-  }
-  if (gather) {
-    heap_.lanes.yield_all(&lane_);
-    if (const Placement found = from_all_clean()) return found;
-  }
+  if (const Placement found = from_other_lanes()) return found;
 
   if (should_wait()) {
     if (can_wait_on_gpu()) {
@@ -117,6 +103,7 @@ Placement Refill::with(const Batch& more) {
 Placement Refill::by_habit() {
   if (!placer_.is_habit()) return {};
   if (const Placement found = placer_.recall()) return found;
+  if (has_room_to_overlap()) return {};
   if (!placer_.is_small()) {
     take_in_clean();
     if (const Placement found = placer_.recall()) return found;
@@ -148,11 +135,31 @@ Placement Refill::from_clean_piece() {
 
 Placement Refill::from_all_clean() { return with({.ranges = heap_.commons.take_clean()}); }
 
+Placement Refill::from_other_lanes() {
+  // A large request takes everything, so it is placed as if there were one stream. Any other leaves
+  // the rest in the commons, or every other lane would miss next.
+  const bool takes_a_piece = !placer_.is_large() || has_room_to_overlap();
+  if (!placer_.is_large()) heap_.lanes.yield_ahead(lane_);
+  if (const Placement found = takes_a_piece ? from_clean_piece() : Placement{}) return found;
+  if (!placer_.is_large()) {
+    if (heap_.lanes.yield_piece(lane_, request_.with_slack(), quantum_)) return from_clean_piece();
+    if (placer_.is_small()) return {};
+  }
+  heap_.lanes.yield_all(&lane_);
+  if (const Placement found = takes_a_piece ? from_clean_piece() : Placement{}) return found;
+  return from_all_clean();
+}
+
+bool Refill::has_room_to_overlap() const {
+  const std::size_t demand = heap_.ledger.demand();
+  return lane_.ordered && heap_.backing.held() > demand + std::max(demand / 8, overlap_room / 2);
+}
+
 bool Refill::should_wait() const {
   const std::size_t pending = heap_.commons.pending_bytes();
   if (pending == 0) return false;
   const std::size_t demand = heap_.ledger.demand();
-  const std::size_t room = std::max(overlap_room, demand / 4);
+  const std::size_t room = std::max(overlap_room, demand / 3);
   // Waiting on the CPU is the worse evil, so it takes a backlog.
   if (!lane_.ordered) return pending > room;
   if (placer_.is_small()) return false;

@@ -24,6 +24,7 @@ class Refill {
   Placement from_own_frees();
   Placement from_clean_piece();
   Placement from_all_clean();
+  Placement from_other_lanes();
   Placement after_gpu_waits(bool for_anything);
   Placement after_host_waits(bool for_anything);
   Placement by_growing();
@@ -33,6 +34,9 @@ class Refill {
   [[nodiscard]] bool can_wait_on_gpu() const noexcept {
     return lane_.ordered && stream_.can_wait();
   }
+  /// Whether the heap has grown for its streams to overlap. Clean memory that one of them took
+  /// beyond its need would then come back behind its fence, and make the others wait.
+  [[nodiscard]] bool has_room_to_overlap() const;
   [[nodiscard]] bool should_wait() const;
   [[nodiscard]] std::vector<Commons::Ticket> worth_waiting_for(bool anything) const;
   [[noreturn]] void fail() const;

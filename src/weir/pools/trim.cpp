@@ -4,9 +4,6 @@
 #include <mutex>
 #include <vector>
 
-#include <weir/pools/chores.hpp>
-#include <weir/pools/scraps.hpp>
-#include <weir/runtime/error.hpp>
 #include <weir/runtime/marks.hpp>
 
 namespace weir::detail {
@@ -65,64 +62,6 @@ std::size_t trim(HeapState& heap, std::size_t keep, Patience patience) {
   if (!gone.empty()) mark(heap.traits().name, "trimmed", total_size(gone));
   heap.backing.retry_cleanup();
   return total_size(gone);
-}
-
-void bury(std::unique_ptr<HeapState> heap) noexcept {
-  reporting([&] {
-    if (heap->ledger.live() == 0) return;
-    const std::string owners = heap->owners.largest(heap->ledger.live());
-    throw Error{"a `" + heap->traits().name + "` resource was destroyed with " +
-                format_bytes(heap->ledger.live()) + " still allocated" +
-                (owners.empty() ? "" : " (" + owners + ")") +
-                ". Those pages are leaked, so that no pointer dangles. Free every "
-                "block first, or use Buffers"};
-  });
-  reporting([&] {
-    heap->lanes.retire_all();
-    trim(*heap, 0, Patience::insist);
-  });
-  if (heap->backing.held() == 0) return;
-  reporting([&] {
-    const std::shared_ptr<HeapState> waiting{
-        heap.release(),
-        [](HeapState* gone) { gone->backing.held() == 0 ? delete gone : abandon(gone); }};
-    add_chore([waiting] {
-      const bool released_any = trim(*waiting, 0, Patience::poll) != 0;
-      return Progress{released_any,
-                      waiting->backing.held() == 0 ||
-                          (waiting->pending_bytes() == 0 && waiting->ledger.live() != 0)};
-    });
-  });
-}
-
-std::size_t largest_request(HeapState& heap) {
-  FreeSet free{heap.seams()};
-  std::size_t idle = 0;
-  std::size_t largest = 0;
-  std::size_t tail = 0;
-  {
-    const std::unique_lock gate{heap.gate};
-    heap.arenas.reap();
-    heap.commons.poll(true);
-    // Or a block that goes from one lane to another meanwhile would count twice.
-    heap.lanes.while_all_stand_still([&] {
-      free.insert(heap.commons.list());
-      for (Lane* lane = heap.lanes.newest(); lane != nullptr; lane = lane->older) {
-        free.insert(lane->free().list());
-        if (lane->timeline) free.insert(lane->recent);
-      }
-    });
-    for (const Range& range : free.list()) largest = std::max(largest, range.size());
-    const Scraps scraps{heap.pages, free.list(Scraps::least_hole), unit};
-    idle = heap.stitches() ? scraps.bytes() : total_size(scraps.whole);
-    tail = heap.pages.best_tail(free, 0);
-  }
-  const std::size_t available = heap.backing.source().available();
-  const std::size_t room =
-      std::min(heap.backing.room(), round_down(available, heap.backing.granularity()));
-  // Another thread's trim may have turned some of what was idle into room.
-  return std::min(heap.backing.ceiling(),
-                  std::max(largest, std::max(idle, tail < 1_MiB ? 0 : tail) + room));
 }
 
 }  // namespace weir::detail

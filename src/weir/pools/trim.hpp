@@ -15,10 +15,4 @@ enum class Patience {
 /// Do not hold the gate.
 std::size_t trim(HeapState& heap, std::size_t keep, Patience patience);
 
-/// Ends a heap without waiting for the GPU. Pages under queued work or a graph become a chore.
-void bury(std::unique_ptr<HeapState> heap) noexcept;
-
-/// The largest block that could be made of free memory and growth.
-std::size_t largest_request(HeapState& heap);
-
 }  // namespace weir::detail
