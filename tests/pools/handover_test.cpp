@@ -62,5 +62,18 @@ TEST(Handover, OneFenceCoversAllThatAnotherStreamOfTheThreadHas) {
   memory.deallocate(block, second);
 }
 
+TEST(Handover, ARequestWithNoStreamGrowsRatherThanWaitForABusyStream) {
+  WEIR_REQUIRE_GPU();
+  const DeviceResource memory{Device{0}};
+  const Stream busy{Device{0}};
+  void* large = memory.allocate(600_MiB, busy);
+  const Stall stall{busy.handle()};
+  memory.deallocate(large, busy);
+  void* block = memory.allocate(2_MiB, no_stream);
+  EXPECT_FALSE(is_idle(busy.handle()));
+  EXPECT_LE(memory.statistics().pending_bytes, 2_MiB);
+  memory.deallocate(block, no_stream);
+}
+
 }  // namespace
 }  // namespace weir::test

@@ -62,20 +62,22 @@ class BlockTable final : public Seams {
       return {};
     }
     Cell& cell = segment->cells[cell_of(address)];
-    if (likely_bytes - 1 < cell_size - 1) {
-      if (const Block block = remove_small(cell, address); block.bytes != 0) [[likely]] {
-        return block;
-      }
-    }
     Entry& tract = segment->tracts[tract_of(address)];
+    const auto has_it = [&](const Entry& entry) {
+      return entry.load(relaxed) % (1U << tag_bits) == tag_of(address);
+    };
+    // Only a small block keeps tidy() off its leaf, so the hint alone must not lead there.
+    if (likely_bytes - 1 < cell_size - 1 && !has_it(tract) && !has_it(cell.entry)) {
+      return remove_small(cell, address);
+    }
     Entry& likelier = likely_bytes - 1 < tract_size - 1 ? cell.entry : tract;
     for (Entry* entry : {&likelier, &tract, &cell.entry}) {
-      const std::uint64_t bits = entry->load(relaxed);
-      if (bits % (1U << tag_bits) != tag_of(address)) [[unlikely]] {
+      if (!has_it(*entry)) [[unlikely]] {
         continue;
       }
+      const Block block = unpack(entry->load(relaxed) >> tag_bits);
       entry->store(0, relaxed);
-      return unpack(bits >> tag_bits);
+      return block;
     }
     return remove_small(cell, address);
   }

@@ -178,7 +178,9 @@ bool Lanes::yield_piece(Lane& taker, std::size_t size, std::size_t most) {
       const bool supplies = is_consumer(*lane);
       if (supplies) taker.supplier = lane;
       // Holes merge in the commons, and this thread will find them there for any of its streams.
-      const bool takes_all = supplies || (size >= 1_MiB && lane->thread == thread_serial());
+      // But a taker that cannot wait on the GPU would make a backlog, and then wait for that.
+      const bool takes_all =
+          supplies || (size >= 1_MiB && taker.ordered && lane->thread == thread_serial());
       parcel = wrap_free(*lane, takes_all ? free.take_all() : Ranges{free.take_piece(size, most)});
     }
     send(std::move(parcel));
