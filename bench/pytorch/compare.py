@@ -28,10 +28,14 @@ CAP = 1.02
 
 class Worker:
     def __init__(self, allocator: str) -> None:
-        launcher = ["-m", "weir", "run"] if allocator == "weir" else []
+        self.allocator = allocator
+        self.start()
+
+    def start(self) -> None:
+        launcher = ["-m", "weir", "run"] if self.allocator == "weir" else []
         self.process = subprocess.Popen(
             [sys.executable, *launcher, os.fspath(Path(__file__).with_name("worker.py"))],
-            env={**os.environ, "PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator]},
+            env={**os.environ, "PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[self.allocator]},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -39,32 +43,51 @@ class Worker:
 
     def answer(self) -> str:
         assert self.process.stdout is not None
-        return self.process.stdout.readline().strip() or sys.exit("a worker has failed")
+        return self.process.stdout.readline().strip()
+
+    def wait_until_ready(self) -> str:
+        """The name of its GPU."""
+        return self.answer() or sys.exit(f"the worker for {self.allocator} did not start")
 
     def run(self, job: str, cap: int | None = None) -> dict[str, float]:
-        """Empty if it ran out of memory."""
+        """Empty if it ran out of memory or crashed."""
         print(json.dumps({"job": job, "cap": cap}), file=self.process.stdin, flush=True)
-        return dict(json.loads(self.answer()))
+        if answer := self.answer():
+            return dict(json.loads(answer))
+        self.process.wait()
+        self.start()
+        self.wait_until_ready()
+        return {}
+
+
+def measure(job: str, workers: dict[str, Worker], runs: int) -> dict[str, list[dict[str, float]]]:
+    """The timed runs of each allocator that finished all of its own."""
+    # The first run loads kernels and chooses algorithms.
+    results: dict[str, list[dict[str, float]]] = {n: [] for n in workers if workers[n].run(job)}
+    for name in [*workers, *(runs - 1) * ["weir", "default"]]:
+        if name in results and (result := workers[name].run(job)):
+            results[name].append(result)
+        else:
+            results.pop(name, None)
+    return results
 
 
 def compare(job: str, workers: dict[str, Worker], runs: int) -> None:
-    for worker in workers.values():
-        worker.run(job)  # It loads kernels and chooses algorithms.
-    results = {name: [worker.run(job)] for name, worker in workers.items()}
-    for _ in range(runs - 1):
-        for name in ("weir", "default"):
-            results[name].append(workers[name].run(job))
+    results = measure(job, workers, runs)
     times = {name: statistics.median(r["seconds"] for r in own) for name, own in results.items()}
-    for name, own in results.items():
+    for name, worker in workers.items():
+        if not (own := results.get(name)):
+            print(f"| {job} | {name} | | | | | fails | |", flush=True)
+            continue
         live, held, taken = (max(r[key] for r in own) for key in ("live", "held", "taken"))
+        ratio = f" ({times[name] / times['default']:.3f}x)" if "default" in times else ""
         cap = ""
         if name == "weir":
-            capped = workers[name].run(job, int(CAP * live))
+            capped = worker.run(job, int(CAP * live))
             cap = f"{capped['seconds']:.3f}" if capped else "fails"
         print(
             f"| {job} | {name} | {live / 2**20:.0f} | {held / live:.3f} | {taken / live:.3f} "
-            f"| {own[-1]['calls']} | {times[name]:.3f} ({times[name] / times['default']:.3f}x) "
-            f"| {cap} |",
+            f"| {own[-1]['calls']} | {times[name]:.3f}{ratio} | {cap} |",
             flush=True,
         )
 
@@ -78,7 +101,7 @@ def main() -> None:
     if unknown := set(options.jobs) - set(JOBS):
         parser.error(f"there is no job {unknown.pop()}. Choose from {', '.join(JOBS)}")
     workers = {name: Worker(name) for name in list(ALLOCATORS)[: 2 if options.default_only else 4]}
-    print(*{worker.answer() for worker in workers.values()})
+    print(*{worker.wait_until_ready() for worker in workers.values()})
     print(
         "| job | allocator | live MiB | held/live | by cuMemGetInfo | mappings | seconds "
         f"| seconds under {CAP} x live |\n" + "| --- " * 8 + "|"
