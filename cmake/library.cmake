@@ -24,6 +24,10 @@ set_target_properties(weir_objects PROPERTIES
   UNITY_BUILD_BATCH_SIZE 12
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)
+if(WEIR_SANITIZE)
+  # Instrumenting those headers' templates costs still more.
+  set_target_properties(weir_objects PROPERTIES UNITY_BUILD_BATCH_SIZE 48)
+endif()
 
 add_library(weir SHARED)
 add_library(weir::weir ALIAS weir)

@@ -3,6 +3,16 @@ include(GoogleTest)
 set(WEIR_SHARDED_TESTS "$ENV{WEIR_SHARDED_TESTS}" CACHE STRING
     "Test programs that CTest runs in four parts, and not case by case")
 
+# Only here, as clang-tidy reads the plain build's commands and cannot load GCC's precompiled headers.
+if(WEIR_SANITIZE)
+  file(CONFIGURE OUTPUT headers.cpp CONTENT "")
+  add_library(weir_test_headers OBJECT ${CMAKE_CURRENT_BINARY_DIR}/headers.cpp)
+  target_link_libraries(weir_test_headers PRIVATE GTest::gmock)
+  target_compile_options(weir_test_headers PRIVATE -O0 -fno-sanitize=undefined)
+  target_precompile_headers(weir_test_headers PRIVATE
+    <gmock/gmock.h> <chrono> <filesystem> <fstream> <future> <random> <thread>)
+endif()
+
 # weir_add_test(<name> [ONE_THREAD] SOURCES <file>... [LIBRARIES <target>...] [ENVIRONMENT <name=value>])
 #
 # Builds tests/<name> and gives each of its cases to CTest. Link weir for the public interface, or
@@ -19,8 +29,9 @@ function(weir_add_test name)
   # Test bodies are slow to optimise and gain nothing from it.
   target_compile_options(${name} PRIVATE -O0)
   # These checks nearly double the time to compile a test. The plugins need them, being in headers.
-  if(WEIR_SANITIZE STREQUAL "address" AND NOT name STREQUAL "plugins_test")
+  if(WEIR_SANITIZE AND NOT name STREQUAL "plugins_test")
     target_compile_options(${name} PRIVATE -fno-sanitize=undefined)
+    target_precompile_headers(${name} REUSE_FROM weir_test_headers)
   endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ${WEIR_UNITY})
