@@ -65,7 +65,8 @@ nb::class_<Block> bind_block(nb::module_& module) {
       .def_prop_ro("size", [](const Block& self) { return self.buffer.size(); })
       .def_prop_ro("stream",
                    [](const Block& self) {
-                     return reinterpret_cast<std::uintptr_t>(self.buffer.stream().handle());
+                     const StreamRef stream = detail::unless_reset(self.buffer.stream());
+                     return reinterpret_cast<std::uintptr_t>(stream.handle());
                    })
       .def_prop_ro(
           "attributes", [](const Block& self) { return self.buffer.attributes(); }, Unlocked{});

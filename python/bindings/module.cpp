@@ -107,6 +107,8 @@ void bind_stream(nb::module_& module) {
           "handle",
           [](const Stream& self) { return reinterpret_cast<std::uintptr_t>(self.handle()); })
       .def_prop_ro("device", [](const Stream& self) { return self.device().ordinal(); })
+      .def_prop_ro("is_gone", [](const Stream& self) { return !detail::unless_reset(self); })
+      .def("require_alive", [](const Stream& self) { detail::require_alive(self); })
       .def("synchronize", &Stream::synchronize, Unlocked{})
       .def("wait", [](const Stream& self, nb::handle other) {
         const detail::HeldStream earlier{stream_ref(other), self.device().ordinal()};

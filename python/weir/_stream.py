@@ -55,6 +55,7 @@ class Stream:
         self._native.wait(resolve(other)[0])
 
     def __cuda_stream__(self) -> tuple[int, int]:
+        self._native.require_alive()
         return 0, self.handle
 
     def __repr__(self) -> str:
@@ -84,7 +85,8 @@ def _handle_of(stream: Any) -> int:  # noqa: ANN401
 def resolve(stream: StreamLike) -> tuple[_core.Stream | int, object]:
     """The stream as the extension takes it, and the object that keeps it alive."""
     handle = in_range("a stream's handle", _handle_of(stream))
-    if (ours := _ours.get(handle)) is not None:
+    # After a device reset, the driver can give the same handle to somebody else's stream.
+    if (ours := _ours.get(handle)) is not None and not ours.is_gone:
         return ours, ours
     if handle <= LEGACY:
         # PyTorch has an object for each GPU's default stream.

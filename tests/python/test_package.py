@@ -135,6 +135,23 @@ def test_a_driver_error_has_its_call_and_code(gpu, python):
     )
 
 
+def test_a_stream_from_before_a_reset_reaches_no_other_library(gpu, python):
+    python(
+        "-c",
+        """
+        import driver, pytest, weir
+        stream = weir.Stream(0)
+        buffer = weir.Buffer(weir.Resource("device"), 100, stream)
+        driver.call("cuDevicePrimaryCtxReset", 0)
+        assert buffer.__cuda_array_interface__["stream"] is None
+        with pytest.raises(weir.DriverError):
+            stream.__cuda_stream__()
+        # The handle may be a new stream's by now.
+        assert weir._stream.resolve(stream.handle) == (stream.handle, None)
+        """,
+    )
+
+
 def test_using_gpu_1_makes_no_context_on_gpu_0(two_gpus, python):
     python(
         "-c",

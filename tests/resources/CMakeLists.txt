@@ -2,6 +2,7 @@ weir_add_test(conformance_test
   SOURCES conformance_bounds_test.cpp conformance_capture_test.cpp conformance_contents.cpp
           conformance_failure_test.cpp conformance_fixture.cpp conformance_order_test.cpp
           conformance_size_test.cpp conformance_sweep_test.cpp heap_test.cpp process_test.cpp
+          reset_test.cpp
   LIBRARIES weir_test_faults weir_test_harness weir
   ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
 

@@ -62,13 +62,19 @@ TEST_F(SimControl, AFatalFaultIsStickyAndEndsStalledWork) {
   EXPECT_TRUE(is_idle(a));
 }
 
-TEST_F(SimControl, AResetTakesStreamsAndEvents) {
+TEST(SimReset, TakesStreamsAndEvents) {
+  WEIR_REQUIRE_SIM();
+  const ContextScope scope;
+  CUstream stream = nullptr;
+  CUevent event = nullptr;
+  check(cuda().stream_create(&stream, CU_STREAM_NON_BLOCKING));
+  check(cuda().event_create(&event, CU_EVENT_DISABLE_TIMING));
   check(cuda().primary_ctx_reset(0));
   EXPECT_FALSE(sim().has_context(0));
-  EXPECT_EQ(cuda().stream_query(a), CUDA_ERROR_CONTEXT_IS_DESTROYED);
   primary_context();
-  EXPECT_EQ(cuda().stream_query(a), CUDA_ERROR_INVALID_CONTEXT);
+  EXPECT_EQ(cuda().stream_query(stream), CUDA_ERROR_INVALID_CONTEXT);
   EXPECT_EQ(cuda().event_query(event), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  EXPECT_EQ(take_faults(), (Faults{Fault::dead_handle, Fault::dead_handle}));
   EXPECT_EQ(sim().live().events, 0);
 }
 

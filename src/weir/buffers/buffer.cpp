@@ -13,7 +13,7 @@ namespace weir {
 
 Buffer::Buffer(const Resource& resource, std::size_t bytes, StreamRef stream, std::size_t alignment)
     : size_{bytes}, open_{true}, resource_{resource.lease()}, stream_{hold(stream)} {
-  pointer_ = resource.allocate(bytes, stream_.get(), alignment);
+  pointer_ = resource.allocate(bytes, stream_.for_allocation(), alignment);
 }
 
 Buffer Buffer::adopt(const Resource& resource, void* pointer, std::size_t bytes, StreamRef stream) {
@@ -75,12 +75,12 @@ void Buffer::close(StreamRef stream) noexcept {
   if (!open_) return;
   const bool frees = resource_ && pointer_ != nullptr;
   if (frees && other_streams_.empty()) {
-    resource_->deallocate(pointer_, size_, stream);
+    resource_->deallocate(pointer_, size_, detail::unless_reset(stream));
   } else if (frees) {
     detail::reporting([&] {
       absl::InlinedVector<StreamRef, 4> others;
-      for (const detail::HeldStream& other : other_streams_) others.push_back(other.get());
-      resource_->deallocate_after(pointer_, size_, stream, others);
+      for (const detail::HeldStream& other : other_streams_) others.push_back(other.for_free());
+      resource_->deallocate_after(pointer_, size_, detail::unless_reset(stream), others);
     });
   }
   pointer_ = nullptr;

@@ -32,7 +32,7 @@ class Allocator {
         resource_.allocate_sync(detail::checked_product(count, sizeof(T)), alignof(T)));
   }
   void deallocate(T* pointer, std::size_t count) const noexcept {
-    resource_.deallocate(pointer, count * sizeof(T), stream_.get());
+    resource_.deallocate(pointer, count * sizeof(T), stream_.for_free());
   }
 
   template <class U>
@@ -59,7 +59,7 @@ class PmrResource final : public std::pmr::memory_resource {
     return resource_.allocate_sync(bytes != 0 ? bytes : 1, alignment);
   }
   void do_deallocate(void* pointer, std::size_t bytes, std::size_t /*alignment*/) override {
-    resource_.deallocate(pointer, bytes, stream_.get());
+    resource_.deallocate(pointer, bytes, stream_.for_free());
   }
   [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
     const auto* same = dynamic_cast<const PmrResource*>(&other);

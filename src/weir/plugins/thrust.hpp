@@ -40,10 +40,11 @@ class ThrustAllocator : public thrust::device_malloc_allocator<T> {
 
   [[nodiscard]] pointer allocate(std::size_t count) const {
     const std::size_t bytes = detail::checked_product(count, sizeof(T));
-    return pointer{static_cast<T*>(resource_.allocate(bytes, stream_.get(), alignof(T)))};
+    return pointer{
+        static_cast<T*>(resource_.allocate(bytes, stream_.for_allocation(), alignof(T)))};
   }
   void deallocate(pointer block, std::size_t count) const noexcept {
-    resource_.deallocate(block.get(), count * sizeof(T), stream_.get());
+    resource_.deallocate(block.get(), count * sizeof(T), stream_.for_free());
   }
 
   bool operator==(const ThrustAllocator& other) const noexcept {
@@ -64,6 +65,7 @@ class ThrustAllocator : public thrust::device_malloc_allocator<T> {
 /// thrust::cuda::par_nosync, the host waits only where the algorithm returns a result.
 [[nodiscard]] inline auto thrust_policy(const Resource& resource, StreamRef stream) {
   if (!stream) throw InvalidArgument{"Thrust cannot run on no_stream. Pass a stream"};
+  detail::require_alive(stream);
   return thrust::cuda::par_nosync(ThrustAllocator<char>{resource, stream}).on(stream.handle());
 }
 

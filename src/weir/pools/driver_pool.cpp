@@ -96,7 +96,7 @@ Stream DriverPool::own_stream() {
     const Locked locked{lock_};
     return stream_;
   }();
-  if (unless_reset(known)) return known;
+  if (!StreamState::behind(known)->is_gone()) return known;
   const Stream made{device_};
   const Locked locked{lock_};
   if (StreamState::behind(stream_) == StreamState::behind(known)) stream_ = made;

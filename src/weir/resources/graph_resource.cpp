@@ -15,7 +15,9 @@ using detail::driver;
 class GraphAllocations final : public MemoryResource {
  public:
   explicit GraphAllocations(Device device)
-      : device_{device.ordinal()}, capacity_{device.total_memory()} {
+      : device_{device.ordinal()},
+        capacity_{device.total_memory()},
+        first_context_{detail::Context::of(device_)} {
     detail::require(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, "memory pools", "device");
   }
 
@@ -45,6 +47,7 @@ class GraphAllocations final : public MemoryResource {
   void deallocate(void* pointer, std::size_t /*bytes*/, StreamRef stream) noexcept override {
     if (!birth_.may_clean_up()) return;
     const auto free = [&] {
+      if (!stream && first_context_.was_reset()) return;  // The reset took the Buffer's stream.
       const detail::StreamUse use{stream, device_};
       if (use.is_capturing() && !detail::Capture::on(use.handle())) return;  // It will never run.
       if (!use.is_capturing()) use.require_work("free graph memory");
@@ -88,6 +91,7 @@ class GraphAllocations final : public MemoryResource {
 
   int device_;
   std::size_t capacity_;
+  const detail::Context& first_context_;
   detail::Birth birth_;
 };
 

@@ -26,7 +26,7 @@ void MemoryResource::deallocate_after(void* pointer, std::size_t bytes, StreamRe
                        "` was leaked, as it is also used on a stream that is capturing or "
                        "belongs to another thread. Free it outside the capture, on that thread")};
     }
-    deallocate(pointer, bytes, stream);
+    deallocate(pointer, bytes, detail::unless_reset(stream));
   });
 }
 

@@ -55,6 +55,10 @@ bool Context::was_reset() const noexcept {
   return result == CUDA_ERROR_CONTEXT_IS_DESTROYED || (result == CUDA_SUCCESS && id != id_);
 }
 
+void Context::require_alive() const {
+  if (was_reset()) driver().ctx_get_id.check(CUDA_ERROR_CONTEXT_IS_DESTROYED);
+}
+
 CUevent Context::take_event() {
   CUevent event = nullptr;
   {

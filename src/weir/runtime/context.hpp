@@ -22,6 +22,9 @@ class Context {
   [[nodiscard]] std::uint64_t serial() const noexcept { return id_; }
   /// If so, all its work is over, and its streams and events are gone.
   [[nodiscard]] bool was_reset() const noexcept;
+  /// Throws DriverError if it was reset. Ask before using a handle: a dead one can crash the
+  /// driver.
+  void require_alive() const;
 
   /// Untimed events, from a pool. Giving one back never calls the driver.
   CUevent take_event();

@@ -35,7 +35,13 @@ Event::State::~State() {
   detail::reporting([&] { driver().event_destroy(handle); });
 }
 
+CUevent Event::State::alive() const {
+  context.require_alive();
+  return handle;
+}
+
 CUevent Event::State::outside_capture() const {
+  context.require_alive();
   if (captured) {
     throw CaptureError{
         "the event was recorded inside a capture, where it only orders the graph's nodes. "
@@ -52,7 +58,7 @@ void Event::record(StreamRef stream) {
   if (!stream) throw InvalidArgument{"an event needs a stream to be recorded on, not no_stream"};
   const detail::StreamUse use{stream, state_->context.device()};
   if (!use.is_capturing()) use.require_work("record an event");
-  driver().event_record(state_->handle, use.handle());
+  driver().event_record(state_->alive(), use.handle());
   state_->captured = use.is_capturing();
 }
 
@@ -72,11 +78,12 @@ void Event::synchronize() const {
 std::chrono::duration<double> Event::operator-(const Event& start) const {
   using Reason = TimingError::Reason;
   if (!state_->timing || !start.state_->timing) throw TimingError{Reason::untimed};
+  CUevent from = start.state_->outside_capture();
+  CUevent to = state_->outside_capture();
   const detail::ContextScope scope{state_->context};
   float milliseconds = 0;
   const auto& call = driver().event_elapsed_time;
-  const CUresult result =
-      call.unchecked(&milliseconds, start.state_->outside_capture(), state_->outside_capture());
+  const CUresult result = call.unchecked(&milliseconds, from, to);
   if (result == CUDA_ERROR_NOT_READY) throw TimingError{Reason::not_complete};
   // The driver is asked, because the event may have been recorded through its handle.
   if (result == CUDA_ERROR_INVALID_HANDLE && &state_->context == &start.state_->context) {

@@ -14,7 +14,9 @@ struct Event::State {
   State& operator=(const State&) = delete;
   ~State();
 
-  /// The handle, for a call that would kill the capture that the event was recorded in.
+  /// The handle, unless a device reset has destroyed it.
+  [[nodiscard]] CUevent alive() const;
+  /// The same, for a call that would kill the capture that the event was recorded in.
   [[nodiscard]] CUevent outside_capture() const;
 
   detail::Context& context;

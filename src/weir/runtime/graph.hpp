@@ -9,6 +9,9 @@
 #include <weir/runtime/stream.hpp>
 
 namespace weir {
+namespace detail {
+class Context;
+}
 
 /// A shared handle to a captured graph. Change it through its native handle.
 class WEIR_API GraphDefinition {
@@ -28,9 +31,9 @@ class WEIR_API GraphDefinition {
  private:
   friend class Graph;
   friend class GraphBuilder;
-  GraphDefinition(Device device, CUgraph owned);
+  GraphDefinition(const detail::Context& context, CUgraph owned);
 
-  Device device_;
+  const detail::Context* context_;
   std::shared_ptr<CUgraph_st> handle_;
 };
 
@@ -49,7 +52,7 @@ class WEIR_API Graph {
   void launch(StreamRef stream) const;
 
  private:
-  Device device_;
+  const detail::Context* context_;
   std::shared_ptr<CUgraphExec_st> handle_;
 };
 

@@ -24,6 +24,10 @@ detail::Timeline& timeline_of(const Stream& stream) {
   return *detail::StreamState::behind(stream)->timeline;
 }
 
+detail::Context& context_of(const Stream& stream) {
+  return detail::StreamState::behind(stream)->context();
+}
+
 void order_after(const Stream& waiter, const Stream& stream) {
   Event event{stream.device()};
   event.record(stream);
@@ -58,6 +62,10 @@ struct GraphBuilder::Session {
 
   /// The caller owns the graph, which is null unless the result is success.
   CUresult finish(CUgraph& graph) {
+    if (context_of(origin).was_reset()) {
+      leave();
+      return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    }
     try {
       for (const Fork& fork : forks) {
         if (!fork.is_joined && Capture::on(fork.stream)) order_after(origin, fork.stream);
@@ -132,6 +140,7 @@ void GraphBuilder::require_root(const char* action) const {
 void GraphBuilder::require_capture(const char* action) const {
   require_open(action);
   if (!session_ || !session_->is_open) refuse(action, "no capture is open. Call begin() first");
+  context_of(stream_).require_alive();
 }
 
 void GraphBuilder::begin(const Options& options) {
@@ -150,8 +159,7 @@ void GraphBuilder::begin(const Options& options) {
   bool has_begun = false;
   try {
     timeline_of(stream_).shut_out_others();
-    session->fences.before =
-        detail::record_fence(detail::StreamState::behind(stream_)->context(), stream_);
+    session->fences.before = detail::record_fence(context_of(stream_), stream_);
     if (!session->fences.before) refuse("begin", "no event could be recorded on the stream");
     driver().stream_begin_capture(stream_.handle(), native(options.mode));
     has_begun = true;
@@ -179,7 +187,7 @@ void GraphBuilder::end() {
   }
   CUgraph graph = nullptr;
   driver().stream_end_capture.check(session_->finish(graph));
-  definition_ = GraphDefinition{stream_.device(), graph};
+  definition_ = GraphDefinition{context_of(stream_), graph};
 }
 
 GraphBuilder GraphBuilder::fork() {
@@ -227,7 +235,7 @@ void GraphBuilder::close() noexcept {
   detail::reporting([&] {
     CUgraph graph = nullptr;
     const CUresult result = session->finish(graph);
-    if (graph != nullptr) static_cast<void>(GraphDefinition{stream_.device(), graph});
+    if (graph != nullptr) static_cast<void>(GraphDefinition{context_of(stream_), graph});
     if (!session->is_open) return;
     detail::abandon(new std::shared_ptr<Session>{session});  // Its streams are still capturing.
     driver().stream_end_capture.check(result);

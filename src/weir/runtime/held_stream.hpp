@@ -14,6 +14,11 @@ inline int home_device(const std::optional<MemoryAttributes>& memory) noexcept {
   return memory && memory->kind == MemoryKind::device ? memory->device : -1;
 }
 
+/// no_stream in place of a Stream that a device reset has destroyed, since its work is over.
+WEIR_API StreamRef unless_reset(StreamRef stream) noexcept;
+/// Throws DriverError for such a Stream.
+WEIR_API void require_alive(StreamRef stream);
+
 /// A stream kept for later. It keeps a Stream alive, and pins down what a default stream means
 /// now: which device's, and which thread's.
 class WEIR_API HeldStream {
@@ -23,6 +28,12 @@ class WEIR_API HeldStream {
   HeldStream(StreamRef stream, int device);
 
   [[nodiscard]] StreamRef get() const noexcept { return stream_; }
+  /// A resource's fast path does not look for a device reset, so these two do. The first throws.
+  [[nodiscard]] StreamRef for_allocation() const {
+    require_alive(stream_);
+    return stream_;
+  }
+  [[nodiscard]] StreamRef for_free() const noexcept { return unless_reset(stream_); }
   bool operator==(const HeldStream& other) const noexcept;
 
  private:

@@ -79,7 +79,7 @@ void Stream::wait(const Event& event) const {
   // A captured event joins this stream to its capture; any other must stay out of one.
   if (!use.is_capturing() || !event.state_->captured) use.require_work("wait for an outside event");
   if (handle_ == CU_STREAM_LEGACY) static_cast<void>(event.state_->outside_capture());
-  driver().stream_wait_event(handle_, event.handle(), 0U);
+  driver().stream_wait_event(handle_, event.state_->alive(), 0U);
 }
 
 }  // namespace weir

@@ -59,6 +59,17 @@ HeldStream::HeldStream(StreamRef stream, int device) : stream_{stream} {
   }
 }
 
+void require_alive(StreamRef stream) {
+  const StreamState* state = StreamState::behind(stream);
+  if (state != nullptr && state->is_gone()) state->first_context.require_alive();
+}
+
+StreamRef unless_reset(StreamRef stream) noexcept {
+  const StreamState* state = StreamState::behind(stream);
+  const bool is_gone = state != nullptr && state->birth.may_clean_up() && state->is_gone();
+  return is_gone ? StreamRef{no_stream} : stream;
+}
+
 bool HeldStream::operator==(const HeldStream& other) const noexcept {
   if (stream_.handle() != other.stream_.handle()) return false;
   if (stream_.handle() != CU_STREAM_PER_THREAD) {

@@ -36,6 +36,8 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
 
   /// For a default stream, the device's present context.
   [[nodiscard]] Context& context() const;
+  /// Whether a device reset has destroyed it. A default stream lives on in the next context.
+  [[nodiscard]] bool is_gone() const noexcept;
 
   CUstream handle;
   /// 0 for a per-thread stream, whose key depends on the thread.
@@ -52,6 +54,10 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
 
 inline bool is_default_stream(CUstream handle) noexcept {
   return handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+}
+
+inline bool StreamState::is_gone() const noexcept {
+  return !is_default_stream(handle) && birth.is_this_process() && first_context.was_reset();
 }
 
 }  // namespace weir::detail

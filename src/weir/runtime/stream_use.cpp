@@ -11,6 +11,7 @@ StreamUse::StreamUse(StreamRef stream, int device)
   if (!stream) return;
   if (state_ != nullptr) {
     context_ = &state_->context();
+    if (!is_default_stream(handle_)) context_->require_alive();
     reachable_ = state_->thread == 0 || state_->thread == thread_serial();
   } else if (is_default_stream(handle_)) {
     context_ = &Context::of(device >= 0 ? device : Device::current().ordinal());
@@ -25,10 +26,6 @@ StreamUse::StreamUse(StreamRef stream, int device)
     status_ = CU_STREAM_CAPTURE_STATUS_NONE;
     beside_capture_ = true;
     result = CUDA_SUCCESS;
-  }
-  // A stream from before a device reset gets one of several errors.
-  if (result != CUDA_SUCCESS && context_ != nullptr && context_->was_reset()) {
-    result = CUDA_ERROR_CONTEXT_IS_DESTROYED;
   }
   call.check(result);
   if (state_ != nullptr && state_->timeline && !is_capturing()) state_->timeline->answer();

@@ -65,15 +65,6 @@ class StreamUse {
 /// What follows the work now on `streams`, as StreamUse::add_fences has it.
 Fences fences_of(std::span<const StreamRef> streams, int device);
 
-/// no_stream in place of a Stream that a device reset has destroyed, since its work is over.
-inline StreamRef unless_reset(StreamRef stream) noexcept {
-  const StreamState* state = StreamState::behind(stream);
-  const bool is_gone = state != nullptr &&
-                       (state->thread != 0 || !is_default_stream(state->handle)) &&
-                       state->first_context.was_reset();
-  return is_gone ? StreamRef{no_stream} : stream;
-}
-
 inline StreamKey no_stream_key() noexcept { return make_key(KeyKind::no_stream, thread_serial()); }
 
 }  // namespace weir::detail

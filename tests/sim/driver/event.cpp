@@ -26,9 +26,14 @@ struct Event {
 
 auto& events() { return global<std::unordered_map<CUevent, Event>>(); }
 
-Event& event_of(CUevent handle) {
+Event& made_event(CUevent handle) {
   Event& event = look_up(events(), handle, "event");
-  require(!event.was_reset(), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  if (event.was_reset()) refuse_dead("event", address_of(handle), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  return event;
+}
+
+Event& event_of(CUevent handle) {
+  Event& event = made_event(handle);
   event.context->check_working();
   return event;
 }
@@ -51,9 +56,7 @@ void create_event(CUevent* handle, unsigned flags) {
 }
 
 CUresult destroy_event(CUevent handle) {
-  const Event& event = look_up(events(), handle, "event");
-  require(!event.was_reset(), CUDA_ERROR_CONTEXT_IS_DESTROYED);
-  const CUresult fault = event.context->fault;
+  const CUresult fault = made_event(handle).context->fault;
   events().erase(handle);
   return fault;
 }

@@ -20,13 +20,17 @@ struct Exec {
   UserReferences user_objects;
   std::vector<CUdeviceptr> allocations;
   bool frees_on_launch;
+  const Context* context;
+  std::uint64_t context_id;
   OpPtr last_launch;
 };
 
 auto& execs() { return global<std::unordered_map<CUgraphExec, Exec>>(); }
 
 Exec& exec_of(CUgraphExec handle) {
-  return look_up(execs(), handle, "executable graph", CUDA_ERROR_INVALID_VALUE);
+  Exec& exec = look_up(execs(), handle, "executable graph", CUDA_ERROR_INVALID_VALUE);
+  if (exec.context_id != exec.context->id) refuse_dead("executable graph", address_of(handle));
+  return exec;
 }
 
 std::vector<Step> sorted_steps(const Graph& graph) {
@@ -52,12 +56,16 @@ std::vector<Step> sorted_steps(const Graph& graph) {
 }
 
 void instantiate(CUgraphExec* handle, CUgraph graph_handle, unsigned long long flags) {
-  working_context();
+  const Context& context = working_context();
   Graph& graph = graph_of(graph_handle);
   require(!graph.capturing, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   require(!has_memory_nodes(graph) || !execs().contains(graph.last_exec), CUDA_ERROR_NOT_SUPPORTED);
-  Exec exec{sorted_steps(graph), graph.user_objects, graph.allocations,
-            (flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0};
+  Exec exec{sorted_steps(graph),
+            graph.user_objects,
+            graph.allocations,
+            (flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0,
+            &context,
+            context.id};
   put(handle, to_pointer<CUgraphExec>(new_handle()));
   execs().emplace(*handle, std::move(exec));
   graph.last_exec = *handle;

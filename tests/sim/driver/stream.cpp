@@ -17,6 +17,13 @@ struct Streams {
   std::uint64_t last_id = 0;
 };
 
+// The driver frees a context's streams in a reset, and can crash on their handles.
+Stream& made_stream(CUstream handle) {
+  Stream& stream = *look_up(global<Streams>().by_handle, handle, "stream");
+  if (stream.was_reset()) refuse_dead("stream", address_of(handle), CUDA_ERROR_INVALID_CONTEXT);
+  return stream;
+}
+
 Stream& thread_stream() {
   Context& context = working_context();
   auto& stream = this_thread().default_streams[context.device];
@@ -50,8 +57,7 @@ void create_stream(CUstream* handle, unsigned flags) { create_with_priority(hand
 
 CUresult destroy_stream(CUstream handle) {
   auto& streams = global<Streams>();
-  Stream& stream = *look_up(streams.by_handle, handle, "stream");
-  require(!stream.was_reset(), CUDA_ERROR_INVALID_CONTEXT);
+  Stream& stream = made_stream(handle);
   const CUresult fault = stream.context->fault;
   leave_capture(stream);
   streams.by_handle.erase(handle);
@@ -132,9 +138,8 @@ std::size_t live_streams() {
 Stream& stream_of(CUstream handle) {
   if (handle == nullptr || handle == CU_STREAM_LEGACY) return *working_context().legacy_stream;
   if (handle == CU_STREAM_PER_THREAD) return thread_stream();
-  Stream& stream = *look_up(global<Streams>().by_handle, handle, "stream");
+  Stream& stream = made_stream(handle);
   stream.context->check_working();
-  require(!stream.was_reset(), CUDA_ERROR_INVALID_CONTEXT);
   return stream;
 }
 
