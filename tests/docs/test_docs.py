@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and its snippets compile or run."""
 
 import gzip
+import importlib.util
 import os
 import pickle
 import re
@@ -75,10 +76,13 @@ def run(tmp_path):
     """Runs a line of shell in the test's folder, on the simulated driver, and gives its output."""
     if "WEIR_DOCS_DRIVER" not in os.environ:
         pytest.skip("needs the simulated driver, as CTest gives it")
-    weir = f'set -o pipefail; weir() {{ "{sys.executable}" -m weir "$@"; }}; '
+    commands = (
+        f'set -o pipefail; python() {{ "{sys.executable}" "$@"; }}; '
+        'weir() { python -m weir "$@"; }; torchrun() { python -m torch.distributed.run "$@"; }; '
+    )
     environment = {**os.environ, "LD_LIBRARY_PATH": os.environ["WEIR_DOCS_DRIVER"]}
     return lambda line: subprocess.check_output(
-        ["bash", "-c", weir + line], cwd=tmp_path, env=environment, text=True
+        ["bash", "-c", commands + line], cwd=tmp_path, env=environment, text=True
     )
 
 
@@ -109,6 +113,33 @@ def test_commands_and_settings_work(run, tmp_path):
         assert "live" in run(command), command
     for setting in sorted(settings):
         run(f'{setting} "{sys.executable}" -c "import weir; weir.default_resource(0)"')
+
+
+@pytest.mark.parametrize(
+    "line",
+    {line: 0 for _, _, code in snippets("sh") for line in code.splitlines() if "weir run" in line},
+)
+def test_launch_lines_give_every_rank_weir(run, tmp_path, line):
+    """tests/python/check_wheel.sh has the `pip install`."""
+    ranks = re.search(r"--nproc-per-node (\d+)", line)
+    if ranks and importlib.util.find_spec("torch") is None:
+        pytest.skip("needs PyTorch")
+    job = "import os; os.write(1, (os.environ['WEIR_FRAMEWORKS'] + '\\n').encode())"
+    (tmp_path / "package").mkdir()
+    for name in ("train.py", "package/module.py"):
+        (tmp_path / name).write_text(job)
+    local = "export PET_STANDALONE=1 PET_LOCAL_ADDR=127.0.0.1; "
+    printed = run(local + line.removeprefix("pip install . && ")).split()
+    assert ["torch" in names for names in printed] == [True] * (int(ranks[1]) if ranks else 1)
+
+
+def test_the_dockerfile_builds_the_backend_ahead(run, tmp_path):
+    if importlib.util.find_spec("torch") is None:
+        pytest.skip("needs PyTorch")
+    [code] = [code for _, _, code in snippets("dockerfile")]
+    script = code.replace("ENV ", "export ").replace("RUN ", "").replace("/opt", str(tmp_path))
+    assert Path(run(script).strip()).is_relative_to(tmp_path)
+    assert run(f"export CXX=false; {script}") == run(script)
 
 
 def test_cmake_snippets_are_those_of_the_package_test():
