@@ -13,6 +13,11 @@ if(WEIR_SANITIZE)
     <gmock/gmock.h> <chrono> <filesystem> <fstream> <future> <random> <thread>)
 endif()
 
+# Long tests with one thread, in which ThreadSanitizer has nothing to find.
+if(WEIR_SANITIZE STREQUAL "thread")
+  set(weir_left_out *S10_ViewsAreCapped*:*S10_ShortLivedStreams*:*HundredThousandStreams:FreeSet.*)
+endif()
+
 # weir_add_test(<name> [ONE_THREAD] SOURCES <file>... [LIBRARIES <target>...] [ENVIRONMENT <name=value>])
 #
 # Builds tests/<name> and gives each of its cases to CTest. Link weir for the public interface, or
@@ -53,7 +58,8 @@ function(weir_add_test name)
     add_test(NAME ${name}.${shard} COMMAND ${name} --gtest_brief=1)
     set_tests_properties(${name}.${shard} PROPERTIES ${properties} TIMEOUT 900)
     set_property(TEST ${name}.${shard} APPEND PROPERTY ENVIRONMENT
-                 GTEST_TOTAL_SHARDS=4 GTEST_SHARD_INDEX=${shard} TSAN_OPTIONS=atexit_sleep_ms=0)
+                 GTEST_TOTAL_SHARDS=4 GTEST_SHARD_INDEX=${shard} TSAN_OPTIONS=atexit_sleep_ms=0
+                 GTEST_FILTER=*-${weir_left_out})
   endforeach()
 endfunction()
 

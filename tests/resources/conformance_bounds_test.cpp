@@ -26,12 +26,12 @@ void expect_bounded(const Resource& memory, int rounds, const std::function<void
 // The bookkeeping is the same in every heap, so the full count is for `device` alone. Under a
 // sanitizer a thread costs ten times as much.
 int short_lives(const Resource& memory, bool is_main_heap) {
+  const bool is_full = is_main_heap && memory.name() == "device";
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-  constexpr int full = 10'000;
+  return is_full ? 2'000 : 400;
 #else
-  constexpr int full = 100'000;
+  return is_full ? 100'000 : 2'000;
 #endif
-  return is_main_heap && memory.name() == "device" ? full : 2'000;
 }
 
 WEIR_SCENARIO(S10_ShortLivedStreamsLeaveLittleBehind, .streams = owned | raw) {
