@@ -15,18 +15,11 @@ class Counters {
   static c10::CachingAllocator::Stat bytes_since(const Reserved& earlier, const Reserved& now);
   static c10::CachingAllocator::Stat pages_since(const Reserved& earlier, const Reserved& now);
 
-  void count_block(Sign sign, std::size_t size, std::size_t requested) {
-    using c10::CachingAllocator::StatType;
-    const StatType part = size <= largest_small_block ? StatType::SMALL_POOL : StatType::LARGE_POOL;
-    const auto change = [&](c10::CachingAllocator::StatArray& stats, std::size_t amount) {
-      for (const StatType type : {StatType::AGGREGATE, part}) {
-        auto& stat = stats[static_cast<std::size_t>(type)];
-        sign == Sign::add ? stat.increase(amount) : stat.decrease(amount);
-      }
-    };
-    change(stats_.allocation, 1);
-    change(stats_.allocated_bytes, size);
-    change(stats_.requested_bytes, requested);
+  [[gnu::always_inline]] void count_block(Sign sign, std::size_t size, std::size_t requested) {
+    const std::size_t part = size <= largest_small_block ? small_part : large_part;
+    change(stats_.allocation, part, sign, 1);
+    change(stats_.allocated_bytes, part, sign, size);
+    change(stats_.requested_bytes, part, sign, requested);
   }
   void count_retry() { ++stats_.num_alloc_retries; }
   void count_failure() { ++stats_.num_ooms; }
@@ -40,6 +33,21 @@ class Counters {
   void reset_totals(const Reserved& reserved);
 
  private:
+  using StatType = c10::CachingAllocator::StatType;
+  static constexpr auto whole = static_cast<std::size_t>(StatType::AGGREGATE);
+  static constexpr auto small_part = static_cast<std::size_t>(StatType::SMALL_POOL);
+  static constexpr auto large_part = static_cast<std::size_t>(StatType::LARGE_POOL);
+
+  [[gnu::always_inline]] static void change(c10::CachingAllocator::StatArray& stats,
+                                            std::size_t part, Sign sign, std::size_t amount) {
+    if (sign == Sign::add) {
+      stats[whole].increase(amount);
+      stats[part].increase(amount);
+    } else {
+      stats[whole].decrease(amount);
+      stats[part].decrease(amount);
+    }
+  }
   template <class Action>
   void for_each(const Action& action);
 

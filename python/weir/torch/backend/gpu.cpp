@@ -43,7 +43,7 @@ void Gpu::set_fraction(double fraction) {
   if (changes && reserved.figures().bytes > limit && reclaim()) reserved.trim_to_limit();
 }
 
-inline Block Gpu::describe(std::size_t bytes, const c10::cuda::CUDAStream& stream,
+[[gnu::always_inline]] inline Block Gpu::describe(std::size_t bytes, const c10::cuda::CUDAStream& stream,
                            const Context& context) {
   // A size too large to round is left for the heap to refuse.
   const std::size_t size = std::max(bytes, (bytes + block_step - 1) / block_step * block_step);
@@ -70,7 +70,7 @@ void* Gpu::allocate(std::size_t bytes, const c10::cuda::CUDAStream& stream,
   if (block.size > headroom_.load(std::memory_order_relaxed)) run_free_callbacks();
   void* start =
       memory.allocate(block.size, block.stream.as_owner(), detail::framework_alignment(memory));
-  const Lock lock{lock_};
+  const std::lock_guard lock{lock_};
   return enter(static_cast<std::byte*>(start), std::move(block));
 }
 
@@ -98,13 +98,13 @@ void* Gpu::enter(Pool& pool, const detail::PrivatePool::Piece& piece, Block&& bl
   return enter(piece.start, std::move(block));
 }
 
-inline void* Gpu::enter(std::byte* start, Block&& block) {
+[[gnu::always_inline]] inline void* Gpu::enter(std::byte* start, Block&& block) {
   count(Sign::add, start, block, nullptr);
   blocks_.emplace(start, std::move(block));
   return start;
 }
 
-inline void Gpu::count(Sign sign, std::byte* start, const Block& block, const Context& context) {
+[[gnu::always_inline]] inline void Gpu::count(Sign sign, std::byte* start, const Block& block, const Context& context) {
   counters_.count_block(sign, block.size, block.requested);
   const std::size_t headroom = headroom_.load(std::memory_order_relaxed);
   const std::size_t in_segments = block.pool == nullptr ? block.size : 0;
@@ -119,29 +119,29 @@ inline void Gpu::count(Sign sign, std::byte* start, const Block& block, const Co
 }
 
 bool Gpu::deallocate(void* pointer, const Context& context) {
-  Block block;  // What it holds is destroyed after the lock.
-  Lock lock{lock_};
-  const auto found = blocks_.find(pointer);
-  if (found == blocks_.end()) return false;
-  block = std::move(found->second);
-  blocks_.erase(found);
   auto* start = static_cast<std::byte*>(pointer);
-  if (block.is_counted()) count(Sign::remove, start, block, context);
+  Block block;  // What it holds is destroyed after the lock.
+  {
+    const std::lock_guard lock{lock_};
+    const auto found = blocks_.find(pointer);
+    if (found == blocks_.end()) return false;
+    block = std::move(found->second);
+    blocks_.erase(found);
+    if (block.is_counted()) count(Sign::remove, start, block, context);
+  }
   if (!block.details && block.pool == nullptr && block.stream.lasting != nullptr) {
-    lock.unlock();
     memory.deallocate(start, block.size, block.stream.as_owner());
     return true;
   }
   try {
-    free_with_details(start, block, lock);
+    free_with_details(start, block);
   } catch (const std::exception& error) {  // This runs in destructors, also after a GPU fault.
     TORCH_WARN("weir leaked a tensor's memory: ", error.what());
   }
   return true;
 }
 
-void Gpu::free_with_details(std::byte* start, const Block& block, Lock& lock) {
-  lock.unlock();
+void Gpu::free_with_details(std::byte* start, const Block& block) {
   std::vector<StreamRef> others;
   if (block.details) {
     block.details->sent.reset();
@@ -154,7 +154,7 @@ void Gpu::free_with_details(std::byte* start, const Block& block, Lock& lock) {
   } else if (block.pool != nullptr) {
     using Reuse = detail::PrivatePool::Reuse;
     const bool follows_graph = CUDAAllocatorConfig::graph_capture_record_stream_reuse();
-    lock.lock();
+    const Lock lock{lock_};
     ++block.pool->uses;
     block.pool->memory.deallocate(start, block.size, others,
                                   follows_graph ? Reuse::after_join : Reuse::after_capture);

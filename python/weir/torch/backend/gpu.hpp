@@ -17,6 +17,7 @@
 #include "history.hpp"
 #include "plugins/frameworks/late_frees.hpp"
 #include "plugins/frameworks/reserved_memory.hpp"
+#include "recursive_lock.hpp"
 
 namespace weir::pytorch {
 
@@ -94,7 +95,7 @@ class Gpu {
 
  private:
   /// Recursive, as trackers may call back.
-  using Lock = std::unique_lock<std::recursive_mutex>;
+  using Lock = std::unique_lock<RecursiveLock>;
   using PoolPtr = std::shared_ptr<Pool>;
   struct Route {
     PoolPtr pool;
@@ -107,7 +108,7 @@ class Gpu {
 
   void follow_settings();
   Block describe(std::size_t bytes, const c10::cuda::CUDAStream& stream, const Context& context);
-  void free_with_details(std::byte* start, const Block& block, Lock& lock);
+  void free_with_details(std::byte* start, const Block& block);
   bool wait(bool reclaims);
   /// With no_pool it takes them all, and reclaims. Returns the bytes of the segments that it gave
   /// back, or nothing if it could not wait.
@@ -139,7 +140,7 @@ class Gpu {
   std::atomic<bool> has_routes_{false};
   std::atomic<std::size_t> headroom_{0};
 
-  std::recursive_mutex lock_;
+  RecursiveLock lock_;
   ska::flat_hash_map<const void*, Block> blocks_;
   Counters counters_;
   History history_{index};
