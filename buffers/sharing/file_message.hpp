@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <memory>
 #include <vector>
 
 #include "buffers/sharing/socket.hpp"
@@ -17,12 +18,18 @@ struct FileMessage {
 
 inline constexpr CUmemAllocationHandleType as_file = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
+/// The driver is asked once, since both sides need this for every block.
 inline Id uuid_of(int device) {
-  CUuuid uuid{};
-  driver().device_get_uuid(&uuid, device);
-  Id id{};
-  std::memcpy(id.data(), uuid.bytes, id.size());
-  return id;
+  static const auto* const ids = [] {
+    auto all = std::make_unique<std::vector<Id>>(static_cast<std::size_t>(driver().device_count));
+    for (int ordinal = 0; Id& id : *all) {
+      CUuuid uuid{};
+      driver().device_get_uuid(&uuid, ordinal++);
+      std::memcpy(id.data(), uuid.bytes, id.size());
+    }
+    return all.release();
+  }();
+  return ids->at(static_cast<std::size_t>(device));
 }
 
 inline void* os_handle(const OpenFile& file) {
