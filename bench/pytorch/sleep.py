@@ -126,6 +126,8 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
     if options.worker:
         print(json.dumps(train() if options.worker == "train" else sleep_and_wake(options.worker)))
+        sys.stdout.flush()
+        os._exit(0)  # torch_memory_saver fails when its pool is destroyed at exit.
     else:
         compare_sleep(options.rounds)
         measure_spill()

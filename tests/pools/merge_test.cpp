@@ -52,6 +52,7 @@ TEST_P(Merge, ALargerBlockTakesIdleExtentsWithNoWait) {
     // One copy spans all its pieces.
     std::memset(block.data(), 1, size);
     const Buffer on_gpu{DeviceResource{Device{0}}, size, stream};
+    const ContextScope scope;
     check(cuda().memcpy_async(address_of(on_gpu.data()), address_of(block.data()), size, stream));
     EXPECT_TRUE(Readback(on_gpu.data(), size, stream).all_equal(0x01010101));
   }
