@@ -12,9 +12,19 @@
 
 namespace weir {
 
+using detail::StreamState;
+
+inline detail::HeldStream Buffer::hold(StreamRef stream) const {
+  if (detail::is_default_stream(stream.handle()))
+    return {stream, resource_ ? detail::home_device(resource_->attributes()) : -1};
+  const StreamState* state = StreamState::behind(stream);
+  return {state != nullptr ? state->shared_from_this() : nullptr, stream};
+}
+
 Buffer::Buffer(const Resource& resource, std::size_t bytes, StreamRef stream, std::size_t alignment)
     : size_{bytes}, open_{true}, resource_{resource.lease()}, stream_{hold(stream)} {
-  pointer_ = resource.allocate(bytes, stream_.for_allocation(), alignment);
+  StreamState::require_alive(stream_.get());
+  pointer_ = resource.allocate(bytes, stream_.get(), alignment);
 }
 
 Buffer Buffer::adopt(const Resource& resource, void* pointer, std::size_t bytes, StreamRef stream) {
@@ -53,11 +63,6 @@ void Buffer::swap(Buffer& other) noexcept {
   std::swap(attributes_, other.attributes_);
 }
 
-detail::HeldStream Buffer::hold(StreamRef stream) const {
-  const bool needs_device = resource_ && detail::is_default_stream(stream.handle());
-  return {stream, needs_device ? detail::home_device(resource_->attributes()) : -1};
-}
-
 void Buffer::set_stream(StreamRef stream) {
   require_open();
   stream_ = hold(stream);
@@ -72,18 +77,25 @@ void Buffer::use_on(StreamRef stream) {
 
 void Buffer::close() noexcept { close(stream_.get()); }
 
+[[gnu::noinline]] void Buffer::free_after_others(StreamRef stream) noexcept {
+  detail::reporting([&] {
+    absl::InlinedVector<StreamRef, 4> others;
+    for (const detail::HeldStream& other : other_streams_) others.push_back(other.for_free());
+    resource_->deallocate_after(pointer_, size_, detail::unless_reset(stream), others);
+  });
+}
+
+inline void Buffer::free(StreamRef stream) noexcept {
+  if (!resource_ || pointer_ == nullptr) return;
+  if (!other_streams_.empty()) return free_after_others(stream);
+  resource_->deallocate(pointer_, size_, StreamState::unless_reset(stream));
+}
+
+Buffer::~Buffer() { free(stream_.get()); }
+
 void Buffer::close(StreamRef stream) noexcept {
   if (!open_) return;
-  const bool frees = resource_ && pointer_ != nullptr;
-  if (frees && other_streams_.empty()) {
-    resource_->deallocate(pointer_, size_, detail::unless_reset(stream));
-  } else if (frees) {
-    detail::reporting([&] {
-      absl::InlinedVector<StreamRef, 4> others;
-      for (const detail::HeldStream& other : other_streams_) others.push_back(other.for_free());
-      resource_->deallocate_after(pointer_, size_, detail::unless_reset(stream), others);
-    });
-  }
+  free(stream);
   pointer_ = nullptr;
   size_ = 0;
   open_ = false;

@@ -81,7 +81,9 @@ Heap& Heap::choose_heap() {
 void* Heap::allocate_diverted(std::size_t bytes, StreamRef stream, std::size_t alignment) {
   Heap& chosen = choose_heap();
   try {
-    return chosen.allocate_here(bytes, stream, alignment);
+    void* pointer = chosen.allocate_here(bytes, stream, alignment);
+    chosen.state_->scopes.add(pointer, bytes);
+    return pointer;
   } catch (const OutOfMemory& error) {
     if (!can_spill() || !thread_spills.value_or(!DeviceFence::is_needed(stream))) throw;
     return spill(error, bytes, stream, alignment);

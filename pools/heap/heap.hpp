@@ -41,7 +41,7 @@ class Heap {
 
   [[gnu::always_inline]] void* allocate(std::size_t bytes, StreamRef stream,
                                         std::size_t alignment) {
-    if (is_diverted()) [[unlikely]] {
+    if (is_diverted() || current_scope != nullptr) [[unlikely]] {
       return allocate_diverted(bytes, stream, alignment);
     }
     return allocate_here(bytes, stream, alignment);
@@ -125,7 +125,6 @@ class Heap {
     if (address == 0) [[unlikely]] {
       address = allocate_slowly(Block::of(bytes, alignment), stream, alignment);
     }
-    state_->scopes.add(reinterpret_cast<void*>(address), bytes);
     return reinterpret_cast<void*>(address);
   }
 

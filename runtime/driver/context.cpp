@@ -75,14 +75,6 @@ std::uint64_t Context::last_serial(int device) noexcept {
   return known != nullptr ? known->id_ : 0;
 }
 
-bool Context::was_reset() const noexcept {
-  const Driver* cuda = loaded_driver.load(std::memory_order_acquire);
-  if (cuda == nullptr) return false;
-  unsigned long long id = 0;
-  const CUresult result = cuda->ctx_get_id.unchecked(handle_, &id);
-  return result == CUDA_ERROR_CONTEXT_IS_DESTROYED || (result == CUDA_SUCCESS && id != id_);
-}
-
 void Context::require_alive() const {
   if (was_reset()) driver().ctx_get_id.check(CUDA_ERROR_CONTEXT_IS_DESTROYED);
 }

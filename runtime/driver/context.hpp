@@ -36,7 +36,13 @@ class Context {
   [[nodiscard]] int device() const noexcept { return device_; }
   [[nodiscard]] std::uint64_t serial() const noexcept { return id_; }
   /// If so, all its work is over, and its streams and events are gone.
-  [[nodiscard]] bool was_reset() const noexcept;
+  [[nodiscard]] bool was_reset() const noexcept {
+    const Driver* cuda = loaded_driver.load(std::memory_order_acquire);
+    if (cuda == nullptr) return false;
+    unsigned long long id = 0;
+    const CUresult result = cuda->ctx_get_id.unchecked(handle_, &id);
+    return result == CUDA_SUCCESS ? id != id_ : result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  }
   /// Throws DriverError if it was reset. Ask before using a handle: a dead one can crash the
   /// driver.
   void require_alive() const;

@@ -76,16 +76,9 @@ HeldStream::HeldStream(StreamRef stream, int device) : stream_{stream} {
   stream_ = DeviceFence::mark(stream_, DeviceFence::is_needed(stream));
 }
 
-void require_alive(StreamRef stream) {
-  const StreamState* state = StreamState::behind(stream);
-  if (state != nullptr && state->is_gone()) state->first_context.require_alive();
-}
+void require_alive(StreamRef stream) { StreamState::require_alive(stream); }
 
-StreamRef unless_reset(StreamRef stream) noexcept {
-  const StreamState* state = StreamState::behind(stream);
-  const bool is_gone = state != nullptr && state->fork_guard.may_clean_up() && state->is_gone();
-  return is_gone ? StreamRef{no_stream} : stream;
-}
+StreamRef unless_reset(StreamRef stream) noexcept { return StreamState::unless_reset(stream); }
 
 bool HeldStream::operator==(const HeldStream& other) const noexcept {
   if (stream_.handle() != other.stream_.handle()) return false;

@@ -46,6 +46,16 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   static const StreamState* behind(StreamRef stream) noexcept {
     return reinterpret_cast<const StreamState*>(stream.state_ & ~DeviceFence::bit);
   }
+  /// What require_alive() and unless_reset() do, for callers that are worth the inlining.
+  static void require_alive(StreamRef stream) {
+    const StreamState* state = behind(stream);
+    if (state != nullptr && state->is_gone()) state->first_context.require_alive();
+  }
+  static StreamRef unless_reset(StreamRef stream) noexcept {
+    const StreamState* state = behind(stream);
+    const bool is_gone = state != nullptr && state->fork_guard.may_clean_up() && state->is_gone();
+    return is_gone ? StreamRef{no_stream} : stream;
+  }
   [[nodiscard]] StreamRef ref() const noexcept { return {handle, this}; }
 
   /// For a default stream, the device's present context.

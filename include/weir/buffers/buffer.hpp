@@ -30,7 +30,7 @@ class WEIR_API Buffer {
 
   Buffer(Buffer&& other) noexcept;
   Buffer& operator=(Buffer&& other) noexcept;
-  ~Buffer() { close(); }
+  ~Buffer();
 
   /// Null if it is empty. Like all that follow, it throws InvalidArgument if it is closed.
   template <class T = void>
@@ -79,6 +79,8 @@ class WEIR_API Buffer {
   [[nodiscard]] MemoryAttributes query() const;
   [[nodiscard]] detail::HeldStream hold(StreamRef stream) const;
   void swap(Buffer& other) noexcept;
+  void free(StreamRef stream) noexcept;
+  void free_after_others(StreamRef stream) noexcept;
 
   void* pointer_ = nullptr;
   std::size_t size_ = 0;

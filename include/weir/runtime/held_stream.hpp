@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include <weir/runtime/attributes.hpp>
 #include <weir/runtime/export.hpp>
@@ -26,6 +27,9 @@ class WEIR_API HeldStream {
   HeldStream() noexcept = default;
   /// A raw default stream is that of `device`, or of the current device if that is negative.
   HeldStream(StreamRef stream, int device);
+  /// For a stream that is not a default one. `owner` is null if it is raw.
+  HeldStream(std::shared_ptr<const StreamState> owner, StreamRef stream) noexcept
+      : stream_{stream}, owner_{std::move(owner)} {}
 
   [[nodiscard]] StreamRef get() const noexcept { return stream_; }
   /// A resource's fast path does not look for a device reset, so these two do. The first throws.
