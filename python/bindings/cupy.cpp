@@ -239,6 +239,7 @@ ArrayPool* add_pool(bool is_pinned, const Resource& resource, int device, PoolUs
 }
 
 void note_destruction(std::uintptr_t stream) {
+  DestroyedStreams::forget_creation(reinterpret_cast<CUstream>(stream));
   for (ArrayPool* pool : allocators[false]->pools) {
     if (pool != nullptr) pool->note_destruction(reinterpret_cast<CUstream>(stream));
   }
@@ -283,6 +284,9 @@ void bind_cupy(nb::module_& module) {
   module.def(
       "use_cupy_hooks", [](nb::object free) { cupy->free_with_hooks = std::move(free); },
       nb::arg().none());
+  module.def("note_cupy_stream_creation", [](std::uintptr_t stream) {
+    DestroyedStreams::note_creation(reinterpret_cast<CUstream>(stream));
+  });
   module.def("note_cupy_stream_destruction", note_destruction);
   module.def("note_host_function", [] { runs_host_functions = true; });
   module.def("set_class", set_class);

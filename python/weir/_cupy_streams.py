@@ -37,8 +37,16 @@ def _watch_captures() -> None:
     streams.begin_capture, streams.end_capture = begin_capture, end_capture
 
 
-def _watch_destruction() -> None:
-    """A later stream with the same handle gets the freed arrays, as in CuPy's own pool."""
+def _watch_lifetimes() -> None:
+    """A later stream gets a destroyed one's freed arrays, as it may in CuPy's own pool."""
+    create = cuda.Stream.__init__
+
+    @functools.wraps(create)
+    def create_and_note(self: Any, *arguments: object, **options: object) -> None:  # noqa: ANN401
+        create(self, *arguments, **options)
+        if self.device_id >= 0:
+            _core.note_cupy_stream_creation(self.ptr)
+
     # Module globals may be gone at exit.
     destroy, note = cuda.Stream.__del__, _core.note_cupy_stream_destruction
 
@@ -48,7 +56,7 @@ def _watch_destruction() -> None:
             note(self.ptr)
         destroy(self)
 
-    cuda.Stream.__del__ = note_and_destroy
+    cuda.Stream.__init__, cuda.Stream.__del__ = create_and_note, note_and_destroy
 
 
 def _watch_host_functions() -> None:
@@ -72,5 +80,5 @@ def _watch_host_functions() -> None:
 
 def watch() -> None:
     _watch_captures()
-    _watch_destruction()
+    _watch_lifetimes()
     _watch_host_functions()

@@ -11,6 +11,9 @@ import driver
 import static_runtime
 import weir
 
+# Streams that share one of the GPU's queues stall together, so ask for all of the queues.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+
 
 @pytest.fixture(autouse=True)
 def own_environment():

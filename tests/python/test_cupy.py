@@ -40,22 +40,16 @@ def test_cupy_s_pinned_memory_is_weir_s(cp):
     assert pinned.statistics()["live_bytes"] == held - MIB
 
 
-def stream_with(cp, handle):
-    """A new stream that has the handle of a destroyed one."""
-    streams = [cp.cuda.Stream(non_blocking=True) for _ in range(8)]
-    for stream in streams:
-        if stream.ptr == handle:
-            return stream
-    pytest.skip("the driver did not use the handle again")
-
-
 @pytest.mark.parametrize("outlives_stream", [False, True])
-def test_a_destroyed_stream_s_arrays_go_only_to_its_handle_and_after_its_work(cp, outlives_stream):
+def test_a_destroyed_stream_s_arrays_go_only_to_later_ones_and_after_its_work(cp, outlives_stream):
     stream, other = cp.cuda.Stream(non_blocking=True), cp.cuda.Stream(non_blocking=True)
     with stream:
         box = [cp.empty(8 * MIB, "u1")]
     handle, pointer, seen = stream.ptr, box[0].data.ptr, driver.pinned(64)
     box[0].data.memset_async(1, 8 * MIB, stream)
+    driver.copy_out(seen, pointer, handle)  # A real driver may wait for the GPU at its first copy.
+    stream.synchronize()
+    seen[:] = bytes(64)
     with driver.stalled(handle):
         driver.copy_out(seen, pointer, handle)
         if not outlives_stream:
@@ -64,7 +58,7 @@ def test_a_destroyed_stream_s_arrays_go_only_to_its_handle_and_after_its_work(cp
         del stream
         assert alive() is None
         box.clear()
-        with stream_with(cp, handle) as heir:
+        with cp.cuda.Stream(non_blocking=True) as heir:
             early = cp.empty(8 * MIB, "u1")
             early.data.memset_async(2, 8 * MIB)
             heir.synchronize()
@@ -88,10 +82,11 @@ def test_a_new_stream_in_each_turn_does_not_grow_the_heap(cp, results_kept):
             stream.synchronize()
         return result
 
+    unused = []
     for _ in range(30):
         results.append(turn())
-    # The driver may take turns among a few handles.
-    assert memory.statistics().held_bytes - base.held_bytes <= 4 * 84 * MIB
+        unused.append(cp.cuda.Stream())  # It may take the handle.
+    assert memory.statistics().held_bytes - base.held_bytes <= 2 * 84 * MIB
     results.clear()
     assert live() == base.live_bytes
 
