@@ -106,14 +106,14 @@ def serve(make: Callable[[], Callable[..., object]], pipe: Connection, sleeps: b
 
 def run(*, sleeps: bool) -> list[object]:
     spawn = multiprocessing.get_context("spawn")
-    pipes, processes, needs = [], [], []
+    pipes, processes = [], []
     for make in (generator, trainer):
         ours, theirs = spawn.Pipe()
         processes.append(spawn.Process(target=serve, args=(make, theirs, sleeps), daemon=True))
         processes[-1].start()
         theirs.close()
         pipes.append(ours)
-        needs.append(ours.recv())
+    needs = [pipe.recv() for pipe in pipes]
     budget = max(needs) + min(needs) // 2
     rest = torch.cuda.mem_get_info()[0] - budget if sleeps else 0
     taken = torch.empty(rest, dtype=torch.uint8, device="cuda")
