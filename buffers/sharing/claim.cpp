@@ -7,6 +7,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include <weir/runtime/error.hpp>
+
+#include "buffers/sharing/imported_pages.hpp"
 #include "buffers/sharing/socket.hpp"
 #include "buffers/sharing/threads.hpp"
 #include "buffers/sharing/version1.hpp"
@@ -86,7 +89,13 @@ class ExporterLink {
     claims_.erase(number);
   }
 
+  void keep_page(std::uint64_t id, const PageRef& page) {
+    const std::lock_guard lock{mutex_};
+    if (!is_gone_) pages_.try_emplace(id, page);
+  }
+
  private:
+  using Pages = std::unordered_map<std::uint64_t, PageRef>;
   struct Table {
     std::mutex mutex;
     std::map<Id, std::shared_ptr<ExporterLink>> by_exporter;
@@ -107,20 +116,38 @@ class ExporterLink {
   void listen() {
     while (const std::optional<Message> message = channel_.receive()) {
       reporting([&] {
+        if (message->type == Message::Type::withdrawn) return withdraw(message->listed());
         if (const std::shared_ptr<const void> kept = take(*message))
           report_before_opening(message->type);
       });
     }
     std::vector<std::shared_ptr<const void>> kept;
+    Pages pages;
     {
       const std::lock_guard lock{mutex_};
       is_gone_ = true;
+      pages.swap(pages_);
       changed_.notify_all();
       for (auto& [number, state] : claims_) {
         if (state.kept) kept.push_back(std::move(state.kept));
       }
     }
     for (std::size_t i = 0; i < kept.size(); ++i) report_before_opening({});
+    reporting([&] { release(std::move(pages)); });
+  }
+
+  void withdraw(std::span<const Part> parts) {
+    Pages pages;
+    {
+      const std::lock_guard lock{mutex_};
+      for (const Part& part : parts) pages.insert(pages_.extract(part.id));
+    }
+    release(std::move(pages));
+  }
+
+  /// On another thread, since that calls the driver.
+  static void release(Pages pages) {
+    if (!pages.empty()) hand_off([pages = std::move(pages)]() mutable { pages.clear(); });
   }
 
   /// Returns what was kept for this news, to be dropped with no lock held.
@@ -142,6 +169,7 @@ class ExporterLink {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::unordered_map<std::uint64_t, State> claims_;
+  Pages pages_;
   std::uint64_t last_number_ = 0;
   bool is_gone_ = false;
 };
@@ -175,6 +203,16 @@ std::shared_ptr<Claim> claim_block(const Descriptor& descriptor) {
   std::shared_ptr<ExporterLink> link = ExporterLink::to(descriptor.exporter);
   if (!link) return claim_in_version1(descriptor);
   return std::make_shared<LinkedClaim>(std::move(link), descriptor);
+}
+
+void keep_imported(const Id& exporter, std::span<const Part> parts) {
+  std::shared_ptr<ExporterLink> link;
+  try {
+    link = ExporterLink::to(exporter);
+  } catch (const Error&) {  // Pages that were mapped already outlast their exporter.
+  }
+  if (!link) return;
+  for (const Part& part : parts) link->keep_page(part.id, find_page(exporter, part));
 }
 
 void report_before_opening(Message::Type news) noexcept {

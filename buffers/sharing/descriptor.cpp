@@ -22,7 +22,8 @@ constexpr Field version{8, 4}, length{12, 4}, exporter{16, 16}, token{32, 16}, g
     checksum{252, 4};
 
 constexpr Field part_id{0, 8}, part_address{8, 8}, part_size{16, 8};
-constexpr std::size_t list_header = 16;
+constexpr Field is_lasting{16, 8};
+constexpr std::size_t list_header = 24;
 constexpr std::size_t first_part = list_header + Descriptor::length;
 constexpr std::size_t part_length = 24;
 
@@ -148,6 +149,7 @@ std::string PartList::encode() const {
   format::magic.copy(text.data(), format::magic.size());
   format::write(bytes, format::version, format::list_version);
   format::write(bytes, format::length, bytes.size());
+  format::write(bytes, format::is_lasting, is_lasting ? 1 : 0);
   std::ranges::copy(descriptor.encode(), bytes.begin() + format::list_header);
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const std::span entry = bytes.subspan(format::first_part + i * format::part_length);
@@ -172,6 +174,8 @@ PartList PartList::parse(std::span<const std::byte> bytes) {
     format::reject("does not have the length that it states", advice);
   }
   PartList found{Descriptor::parse(bytes.subspan(format::list_header, Descriptor::length))};
+  if (format::read(bytes, format::is_lasting) > 1) format::reject("has unknown flags", advice);
+  found.is_lasting = format::read(bytes, format::is_lasting) != 0;
   for (std::size_t at = format::first_part; at < bytes.size(); at += format::part_length) {
     const std::span entry = bytes.subspan(at);
     found.parts.push_back({format::read(entry, format::part_id),

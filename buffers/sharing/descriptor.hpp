@@ -59,6 +59,9 @@ struct PartList {
   /// It has no token and no offset, and the size of all the parts.
   Descriptor descriptor;
   std::vector<Part> parts;
+  /// Whether the exporter keeps these pages for as long as their ids last. An importer may then
+  /// keep them too, at no cost in memory.
+  bool is_lasting = false;
 
   [[nodiscard]] std::string encode() const;
   /// Whether the bytes claim to be one.

@@ -2,7 +2,7 @@
 //
 // The first message on a connection decides what it is for:
 // - `claims`: all of an importer's claims on the exporter's blocks, and the order of their work.
-//   Each later message has the number of a claim in `value`. No thread on it calls the driver.
+//   Later messages but `withdrawn` have a claim's number in `value`. No thread on it calls CUDA.
 // - `files`: requests for the files of parts. `pages`, `pool`, `allocation` or `error` answers.
 // - `hello`: a single import in version 1 of the protocol, which the first release speaks.
 #pragma once
@@ -39,6 +39,7 @@ struct Message {
     parts,      ///< The next parts of a block. They precede `pending`, `ready` or `faulted`.
     files,      ///< From the importer, with the parts that it lacks.
     allocation,  ///< The CUDA IPC handle of memory from cuMemAlloc, in `bytes`.
+    withdrawn,   ///< From the exporter, with parts on which no shared block lies any more.
   };
 
   /// Lists at most most_parts of them.

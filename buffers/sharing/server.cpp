@@ -17,7 +17,7 @@ class ClaimSession {
   explicit ClaimSession(Socket peer) : channel_{std::make_shared<Channel>(std::move(peer))} {}
 
   void serve() {
-    channel_->post({Message::Type::claims});
+    accept_importer(channel_);
     while (const std::optional<Message> message = channel_->receive()) {
       reporting([&] { handle(*message); });
     }

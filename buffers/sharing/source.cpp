@@ -103,6 +103,7 @@ class SharedParts {
     /// It is from cuMemAlloc, and so cannot change under a live block.
     bool is_allocation = false;
     std::size_t blocks = 0;
+    bool was_sent = false;
 
     [[nodiscard]] bool is_page() const noexcept { return pool == nullptr && !is_allocation; }
   };
@@ -123,25 +124,49 @@ class SharedParts {
   }
 
   void remove(std::span<const Part> parts) noexcept {
+    const DeferredReports after_the_lock;
     const std::lock_guard lock{mutex_};
     for (const Part& part : parts) {
       const auto found = entries_.find(part.id);
       if (found == entries_.end() || --found->second.blocks != 0) continue;
       if (found->second.is_page()) ExportedPages::get().remove(found->second.key.first);
+      if (found->second.is_page() && found->second.was_sent) withdraw(part);
       ids_.erase(found->second.key);
       entries_.erase(found);
     }
   }
 
-  std::optional<Entry> find(std::uint64_t id) {
+  bool contains(std::uint64_t id) {
+    const std::lock_guard lock{mutex_};
+    return entries_.contains(id);
+  }
+
+  std::optional<Entry> find_to_send(std::uint64_t id) {
     const std::lock_guard lock{mutex_};
     const auto found = entries_.find(id);
     if (found == entries_.end()) return {};
+    found->second.was_sent = true;
     return found->second;
   }
 
+  void add_importer(const std::shared_ptr<Channel>& importer) {
+    const DeferredReports after_the_lock;
+    const std::lock_guard lock{mutex_};
+    std::erase_if(importers_, [](const auto& each) { return each.expired(); });
+    importers_.push_back(importer);
+    importer->post({Message::Type::claims});
+  }
+
  private:
+  void withdraw(const Part& part) noexcept {
+    for (const std::weak_ptr<Channel>& importer : importers_) {
+      if (const auto channel = importer.lock())
+        channel->post(Message::listing(Message::Type::withdrawn, {&part, 1}));
+    }
+  }
+
   std::mutex mutex_;
+  std::vector<std::weak_ptr<Channel>> importers_;
   std::map<PhysicalPart::Key, std::uint64_t> ids_;
   std::unordered_map<std::uint64_t, Entry> entries_;
 };
@@ -149,7 +174,7 @@ class SharedParts {
 void add_file(FileMessage& batch, const Part& part) {
   constexpr const char* gone =
       "it has freed or remapped this memory. Keep the memory until the import is made";
-  const std::optional<SharedParts::Entry> entry = SharedParts::get().find(part.id);
+  const std::optional<SharedParts::Entry> entry = SharedParts::get().find_to_send(part.id);
   if (!entry) throw Error{gone};
   const ContextScope scope{entry->device};
   if (entry->is_allocation) {
@@ -215,7 +240,11 @@ void SharedSource::Unregister::operator()(const std::vector<Part>* parts) const 
   delete parts;
 }
 
-bool is_own_part(const Part& part) { return SharedParts::get().find(part.id).has_value(); }
+void accept_importer(const std::shared_ptr<Channel>& importer) {
+  SharedParts::get().add_importer(importer);
+}
+
+bool is_own_part(const Part& part) { return SharedParts::get().contains(part.id); }
 
 void send_files(const Socket& peer, std::span<const Part> parts, std::uint64_t total) {
   try {

@@ -35,6 +35,10 @@ class SharedSource {
   Descriptor descriptor_;
 };
 
+/// Answers an importer's `claims`. From that moment, and while the channel lives, it is told of the
+/// end of each page's id whose file this process has sent.
+void accept_importer(const std::shared_ptr<Channel>& importer);
+
 /// Whether this process is its exporter.
 bool is_own_part(const Part& part);
 

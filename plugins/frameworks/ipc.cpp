@@ -10,6 +10,7 @@
 
 #include <weir/buffers/sharing.hpp>
 
+#include "buffers/sharing/claim.hpp"
 #include "buffers/sharing/cuda_ipc.hpp"
 #include "buffers/sharing/mapping.hpp"
 #include "buffers/sharing/server.hpp"
@@ -131,7 +132,7 @@ class OpenIpcParts {
 
 }  // namespace
 
-IpcExport get_ipc_handle(void* block, std::size_t bytes) {
+IpcExport get_ipc_handle(void* block, std::size_t bytes, bool is_lasting) {
   const auto start = reinterpret_cast<Address>(block);
   const MemoryAttributes memory = query_pointer(block);
   if (memory.kind == MemoryKind::device && has_cuda_ipc_handle(start)) {
@@ -144,7 +145,7 @@ IpcExport get_ipc_handle(void* block, std::size_t bytes) {
   }
   const auto source = std::make_shared<SharedSource>(Range{start, start + bytes}, memory);
   const std::span<const Part> parts = source->parts();
-  PartList list{source->descriptor(), {parts.begin(), parts.end()}};
+  PartList list{source->descriptor(), {parts.begin(), parts.end()}, is_lasting};
   list.descriptor.exporter = start_server();
   list.descriptor.size = parts.back().address + parts.back().size - parts.front().address;
   const std::size_t offset = std::exchange(list.descriptor.offset, 0);
@@ -159,9 +160,10 @@ std::shared_ptr<void> open_ipc_handle(std::string_view handle, Device user,
   if (handle.size() == cuda_ipc_handle_size) {
     mapped.push_back(open_cuda_ipc_handle(bytes.first<cuda_ipc_handle_size>(), user));
   } else if (PartList::is_one(bytes)) {
-    const auto [descriptor, parts] = PartList::parse(bytes);
+    const auto [descriptor, parts, is_lasting] = PartList::parse(bytes);
     memory = imported_attributes(descriptor, find_exporters_gpu(descriptor), user);
     mapped = map_parts(descriptor, parts, memory, user);
+    if (is_lasting && descriptor.pool == 0) keep_imported(descriptor.exporter, parts);
   } else {
     const auto buffer = std::make_shared<Buffer>(import_buffer(bytes, no_stream));
     memory = buffer->attributes();

@@ -23,8 +23,9 @@ struct IpcExport {
   std::shared_ptr<void> registration;
 };
 
-/// Throws NotSupported if the memory cannot be shared.
-WEIR_API IpcExport get_ipc_handle(void* block, std::size_t bytes);
+/// Throws NotSupported if the memory cannot be shared. `is_lasting` promises that the block keeps
+/// its pages for as long as the registration, and importers then keep them imported that long too.
+WEIR_API IpcExport get_ipc_handle(void* block, std::size_t bytes, bool is_lasting = false);
 
 /// Whether the framework knows of an open capture on that GPU that was not announced.
 using FindsCapture = bool (*)(Device device);

@@ -102,6 +102,34 @@ TEST_F(Sharing, ABlockOnAMappedPageNeedsNeitherItsExporterNorAWait) {
   EXPECT_TRUE(starts_with(first, 0, stream));
 }
 
+TEST_F(Sharing, ALastingPageIsImportedOnceAndGoesWithItsRegistrationOrItsExporter) {
+  WEIR_REQUIRE_SIM();
+  Partner exporter{[](const Line& line) {
+    const Stream stream{Device{0}};
+    const DeviceResource memory{Device{0}};
+    const std::array blocks{filled(memory, 2_MiB, stream, 1), filled(memory, 2_MiB, stream, 2)};
+    stream.synchronize();
+    std::array shared{get_ipc_handle(blocks[0].data(), 2_MiB, true),
+                      get_ipc_handle(blocks[1].data(), 2_MiB, true)};
+    for (const IpcExport& each : shared) send_ipc(line, each);
+    line.await();
+    shared[0] = {};
+    line.await();
+  }};
+  const Stream stream{Device{0}};
+  const std::array shared{receive_ipc(exporter), receive_ipc(exporter)};
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_TRUE(starts_with(open_ipc(shared[0]), 1, stream));
+    EXPECT_TRUE(starts_with(open_ipc(shared[1]), 2, stream));
+    EXPECT_EQ(sim().live().mappings, 0U);
+  }
+  EXPECT_EQ(sim().calls("cuMemImportFromShareableHandle"), 2U);
+  exporter.signal();
+  EXPECT_TRUE(eventually([] { return sim().live().handles == 1; }));
+  exporter.kill();
+  EXPECT_TRUE(eventually([] { return sim().live().handles == 0; }));
+}
+
 /// Exportable virtual memory that is not weir's, with one page at a fixed address.
 class OwnPage {
  public:

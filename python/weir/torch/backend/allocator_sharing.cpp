@@ -32,14 +32,16 @@ cudaError_t Allocator::memcpyAsync(void* to, int to_device, const void* from, in
 
 caching::ShareableHandle Allocator::shareIpcHandle(void* pointer) {
   std::size_t size = 0;
+  bool is_lasting = false;
   std::shared_ptr<const SentStorage> sent;
   with_block(pointer, [&](Block& block) {
     size = block.size;
-    // The allocator of a MemPool may have mapped other pages under the block since.
-    if (block.pool == nullptr) sent = block.add_details().sent;
+    // The allocator of a MemPool may replace the pages under a live block.
+    is_lasting = block.pool == nullptr;
+    if (is_lasting) sent = block.add_details().sent;
   });
   if (!sent) {
-    sent = std::make_shared<const SentStorage>(send_storage(pointer, size));
+    sent = std::make_shared<const SentStorage>(send_storage(pointer, size, is_lasting));
     with_block(pointer, [&](Block& block) { block.add_details().sent = sent; });
   }
   return sent->handle;

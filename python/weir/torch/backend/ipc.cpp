@@ -16,10 +16,10 @@ constexpr std::size_t native_header = 2;
 
 }  // namespace
 
-SentStorage send_storage(void* block, std::size_t bytes) {
+SentStorage send_storage(void* block, std::size_t bytes, bool is_lasting) {
   detail::IpcExport shared;
   try {
-    shared = detail::get_ipc_handle(block, bytes);
+    shared = detail::get_ipc_handle(block, bytes, is_lasting);
   } catch (const NotSupported& error) {
     TORCH_CHECK(false, "weir cannot send this tensor: ", error.what(),
                 ". Tensors can also be sent under WEIR_CONF=stitch=false");

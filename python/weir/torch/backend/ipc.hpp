@@ -17,7 +17,8 @@ struct SentStorage {
   std::shared_ptr<void> registration;
 };
 
-SentStorage send_storage(void* block, std::size_t bytes);
+/// get_ipc_handle() explains `is_lasting`.
+SentStorage send_storage(void* block, std::size_t bytes, bool is_lasting);
 
 /// For the current device. Dropping the result may wait for the GPU, so hold no lock then.
 std::shared_ptr<void> receive_storage(std::string_view handle, detail::FindsCapture finds_capture);
