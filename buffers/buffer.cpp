@@ -91,7 +91,12 @@ inline void Buffer::free(StreamRef stream) noexcept {
   resource_->deallocate(pointer_, size_, StreamState::unless_reset(stream));
 }
 
-Buffer::~Buffer() { free(stream_.get()); }
+Buffer::~Buffer() {
+  free(stream_.get());
+  // Their destructors may use the streams.
+  resource_.reset();
+  owner_.reset();
+}
 
 void Buffer::close(StreamRef stream) noexcept {
   if (!open_) return;

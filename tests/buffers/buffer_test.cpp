@@ -95,6 +95,20 @@ TEST_F(BufferTest, AnArrayCountsAndAlignsElements) {
   EXPECT_EQ(address_of(wide.data()) % 4096, 0U);
 }
 
+TEST_F(BufferTest, AnOwnersDeleterCanStillUseTheStream) {
+  WEIR_REQUIRE_GPU();
+  int word = 0;
+  bool was_idle = false;
+  std::optional<Stream> stream{Device{0}};
+  const auto query = [&, handle = stream->handle()](const void*) { was_idle = is_idle(handle); };
+  {
+    Buffer buffer = Buffer::borrow(&word, sizeof word, std::shared_ptr<const void>{&word, query});
+    buffer.set_stream(*stream);
+    stream.reset();
+  }
+  EXPECT_TRUE(was_idle);
+}
+
 TEST_F(BufferTest, AdoptFreesAndBorrowDoesNot) {
   const Resource memory = recorded();
   void* pointer = memory.allocate(64, no_stream);
