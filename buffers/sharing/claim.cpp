@@ -1,13 +1,14 @@
 #include "buffers/sharing/claim.hpp"
 
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <future>
 #include <map>
 #include <mutex>
 #include <unordered_map>
-
-#include <weir/runtime/error.hpp>
 
 #include "buffers/sharing/imported_pages.hpp"
 #include "buffers/sharing/socket.hpp"
@@ -89,9 +90,19 @@ class ExporterLink {
     claims_.erase(number);
   }
 
+  /// Call it before asking for the page's file, so that no withdrawal is missed.
+  void expect_page(std::uint64_t id) {
+    const std::lock_guard lock{mutex_};
+    if (!is_gone_) pages_.try_emplace(id);
+  }
+
+  /// It keeps only a page that is still expected. Null ends the expectation.
   void keep_page(std::uint64_t id, const PageRef& page) {
     const std::lock_guard lock{mutex_};
-    if (!is_gone_) pages_.try_emplace(id, page);
+    const auto found = pages_.find(id);
+    if (found == pages_.end() || found->second) return;
+    found->second = page;
+    if (!page) pages_.erase(found);
   }
 
  private:
@@ -205,14 +216,22 @@ std::shared_ptr<Claim> claim_block(const Descriptor& descriptor) {
   return std::make_shared<LinkedClaim>(std::move(link), descriptor);
 }
 
-void keep_imported(const Id& exporter, std::span<const Part> parts) {
-  std::shared_ptr<ExporterLink> link;
-  try {
-    link = ExporterLink::to(exporter);
-  } catch (const Error&) {  // Pages that were mapped already outlast their exporter.
+MappedParts map_lasting_parts(const Descriptor& descriptor, std::span<const Part> parts,
+                              const MemoryAttributes& memory, Device user) {
+  const Id& exporter = descriptor.exporter;
+  const auto is_imported = [&](const Part& part) { return find_page(exporter, part) != nullptr; };
+  // Imported pages need no exporter, which may be gone.
+  const auto link = std::ranges::all_of(parts, is_imported) ? nullptr : ExporterLink::to(exporter);
+  if (!link) return map_parts(descriptor, parts, memory, user);
+  const absl::Cleanup keep = [&] {
+    reporting([&] {
+      for (const Part& part : parts) link->keep_page(part.id, find_page(exporter, part));
+    });
+  };
+  for (const Part& part : parts) {
+    if (!is_imported(part)) link->expect_page(part.id);
   }
-  if (!link) return;
-  for (const Part& part : parts) link->keep_page(part.id, find_page(exporter, part));
+  return map_parts(descriptor, parts, memory, user);
 }
 
 void report_before_opening(Message::Type news) noexcept {

@@ -35,10 +35,10 @@ class Claim : public std::enable_shared_from_this<Claim> {
 /// All claims on one exporter share a connection and a thread, unless it speaks only version 1.
 std::shared_ptr<Claim> claim_block(const Descriptor& descriptor);
 
-/// Keeps these imported pages until their exporter withdraws them or ends, so that mapping them
-/// again needs no export, which takes the driver several times as long. It does nothing if the
-/// exporter cannot be reached.
-void keep_imported(const Id& exporter, std::span<const Part> parts);
+/// Like map_parts(). The pages that it imports stay imported until their exporter withdraws them or
+/// ends, so that mapping them again needs no export, which takes the driver several times as long.
+MappedParts map_lasting_parts(const Descriptor& descriptor, std::span<const Part> parts,
+                              const MemoryAttributes& memory, Device user);
 
 /// Reports `news` unless it is `ready`, for the thread that is about to open an importer's gate.
 /// The error comes before the stream goes on, unless the handler takes long: it may be waiting for

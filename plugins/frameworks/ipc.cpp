@@ -162,8 +162,8 @@ std::shared_ptr<void> open_ipc_handle(std::string_view handle, Device user,
   } else if (PartList::is_one(bytes)) {
     const auto [descriptor, parts, is_lasting] = PartList::parse(bytes);
     memory = imported_attributes(descriptor, find_exporters_gpu(descriptor), user);
-    mapped = map_parts(descriptor, parts, memory, user);
-    if (is_lasting && descriptor.pool == 0) keep_imported(descriptor.exporter, parts);
+    const auto map = is_lasting && descriptor.pool == 0 ? map_lasting_parts : map_parts;
+    mapped = map(descriptor, parts, memory, user);
   } else {
     const auto buffer = std::make_shared<Buffer>(import_buffer(bytes, no_stream));
     memory = buffer->attributes();

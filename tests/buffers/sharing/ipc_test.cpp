@@ -126,6 +126,7 @@ TEST_F(Sharing, ALastingPageIsImportedOnceAndGoesWithItsRegistrationOrItsExporte
   EXPECT_EQ(sim().calls("cuMemImportFromShareableHandle"), 2U);
   exporter.signal();
   EXPECT_TRUE(eventually([] { return sim().live().handles == 1; }));
+  EXPECT_TRUE(throws<Error>("freed or remapped", [&] { open_ipc(shared[0]); }));
   exporter.kill();
   EXPECT_TRUE(eventually([] { return sim().live().handles == 0; }));
 }

@@ -21,7 +21,7 @@ namespace {
 bool is_forked = false;
 thread_local bool is_parsing = false;
 /// A free has only the pointer to go by, and is most likely for the GPU of the thread's last call.
-[[gnu::tls_model("initial-exec")]] thread_local Gpu* last_gpu = nullptr;
+thread_local Gpu* last_gpu = nullptr;
 
 void delete_storage(void* pointer) {
   if (const auto* tracer = c10::impl::GPUTrace::get_trace()) {
