@@ -83,6 +83,33 @@ void BlockTable::for_each(Range range, const std::function<void(Address, Block)>
   }
 }
 
+Range BlockTable::around(Address address, Address lowest) const noexcept {
+  Range found;
+  const auto is_in = [&](Address start) {
+    found = {start, start + find(start).bytes};
+    return found.start <= address && address < found.end;
+  };
+  const auto is_in_block_of = [&](const Record& record, Address place) {
+    const std::uint64_t tag = record.entry.load(relaxed) % (1U << bytes_shift);
+    return tag != 0 && is_in(round_down(place, chunk_size) + (tag - 1) * unit);
+  };
+  if (address >= address_space) return {};
+  // A block of each level starts at most that level's largest size before the address.
+  for (std::size_t back = 0; back < cell_size; back += unit) {
+    if (is_in(round_down(address, unit) - back)) return found;
+  }
+  for (std::size_t back = 0; back <= std::min(chunk_size, address); back += cell_size) {
+    const Address place = address - back;
+    if (segment_of(place) != nullptr && is_in_block_of(cell_at(place).record, place)) return found;
+  }
+  for (Address end = round_down(address, chunk_size) + chunk_size; end > lowest;
+       end -= chunk_size) {
+    const Address place = end - chunk_size;
+    if (segment_of(place) != nullptr && is_in_block_of(chunk_at(place).record, place)) return found;
+  }
+  return {};
+}
+
 void BlockTable::set_size_class(Range range, SizeClass size_class) noexcept {
   for (Address chunk = round_down(range.start, chunk_size); chunk < range.end;
        chunk += chunk_size) {

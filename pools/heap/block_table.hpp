@@ -92,6 +92,8 @@ class BlockTable final : public Boundaries {
     const Found found = look_up(address, 0);
     return found.entry != nullptr ? unpack(found) : Block{};
   }
+  /// The block that contains `address` and starts no lower than `lowest`, or an empty range.
+  [[nodiscard]] Range around(Address address, Address lowest) const noexcept;
   /// Calls `action` with each block that starts in `range`. It is slow.
   void for_each(Range range, const std::function<void(Address, Block)>& action) const;
 
