@@ -46,6 +46,7 @@ struct Region {
   std::shared_ptr<Pool> pool;
   bool allocated = true;  ///< Pool and graph memory keeps its address after a free.
   bool counted = true;
+  bool synchronizes_memops = false;
   Frontier uses;
 };
 

@@ -25,6 +25,15 @@ void allocate_device(CUdeviceptr* address, std::size_t bytes) {
   put(address, region->base);
 }
 
+void allocate_pitched(CUdeviceptr* address, std::size_t* pitch, std::size_t width,
+                      std::size_t height, unsigned element) {
+  require(pitch != nullptr && (element == 4 || element == 8 || element == 16));
+  const std::size_t row = round_up(width, 512);
+  require(height == 0 || row <= SIZE_MAX / height, CUDA_ERROR_OUT_OF_MEMORY);
+  allocate_device(address, row * height);
+  put(pitch, row);
+}
+
 void allocate_managed(CUdeviceptr* address, std::size_t bytes, unsigned flags) {
   require(address != nullptr && bytes > 0);
   require(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST);
@@ -115,6 +124,7 @@ void get_device_pointer(CUdeviceptr* address, void* pointer, unsigned flags) {
 
 const Exports allocation_exports{
     WEIR_SIM_CALL(cuMemAlloc, 3020, allocate_device, unsafe),
+    WEIR_SIM_CALL(cuMemAllocPitch, 3020, allocate_pitched, unsafe),
     WEIR_SIM_CALL(cuMemAllocManaged, 6000, allocate_managed, unsafe),
     WEIR_SIM_CALL(cuMemFree, 3020, free_device, unsafe),
     WEIR_SIM_CALL(cuMemHostAlloc, 2020, allocate_pinned, unsafe),

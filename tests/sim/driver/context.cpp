@@ -95,6 +95,10 @@ void get_context_id(CUcontext handle, unsigned long long* id) {
   put(id, living_or_current(handle).id);
 }
 
+void get_context_flags(unsigned* flags) { put(flags, working_context().flags); }
+
+void set_context_flags(unsigned flags) { working_context().flags = flags; }
+
 void synchronize_context(CUcontext handle) {
   Context& context = living_or_current(handle);
   context.check_working();
@@ -135,6 +139,8 @@ const Exports context_exports{
     WEIR_SIM_CALL(cuCtxGetDevice, 2000, get_current_device, plain),
     WEIR_SIM_CALL(cuCtxGetDevice, 13000, get_device_of, plain),
     WEIR_SIM_CALL(cuCtxGetId, 12000, get_context_id, plain),
+    WEIR_SIM_CALL(cuCtxGetFlags, 7000, get_context_flags, plain),
+    WEIR_SIM_CALL(cuCtxSetFlags, 12010, set_context_flags, plain),
     WEIR_SIM_CALL(cuCtxSynchronize, 2000, synchronize_current, plain),
     WEIR_SIM_CALL(cuCtxSynchronize, 13000, synchronize_context, plain),
     WEIR_SIM_CALL(cuCtxEnablePeerAccess, 4000, enable_peer, plain),

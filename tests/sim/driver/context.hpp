@@ -16,6 +16,7 @@ struct Context {
   int device = 0;
   std::uint64_t id = 0;  ///< 0 while there is no context.
   std::size_t references = 0;
+  unsigned flags = 0;
   CUresult fault = CUDA_SUCCESS;
   std::bitset<max_devices> peers;
   Frontier all_work;

@@ -13,7 +13,7 @@ namespace weir::sim {
 namespace {
 
 struct Symbol {
-  std::map<int, void*> versions;
+  std::map<int, const Call*> versions;
   Switches switches;
 };
 
@@ -81,7 +81,15 @@ constexpr std::string_view refused_calls =
 
 CUresult refuse_call() { return CUDA_ERROR_NOT_SUPPORTED; }
 
-CUdriverProcAddressQueryResult find_symbol(const char* name, int version, void*& address) {
+CUresult get_proc_address(const char* name, void** address, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult* status);
+
+CUdriverProcAddressQueryResult find_symbol(std::string_view name, int version, bool is_per_thread,
+                                           void*& address) {
+  if (name == "cuGetProcAddress" && version >= 12000) {
+    address = reinterpret_cast<void*>(&get_proc_address);
+    return CU_GET_PROC_ADDRESS_SUCCESS;
+  }
   const auto& named = global<Symbols>().named;
   const auto symbol = named.find(name);
   if (symbol == named.end()) {
@@ -94,8 +102,20 @@ CUdriverProcAddressQueryResult find_symbol(const char* name, int version, void*&
   const auto& versions = symbol->second.versions;
   const auto newer = versions.upper_bound(version);
   if (newer == versions.begin()) return CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
-  address = std::prev(newer)->second;
+  const Call& call = *std::prev(newer)->second;
+  address = is_per_thread ? call.per_thread_address : call.address;
   return CU_GET_PROC_ADDRESS_SUCCESS;
+}
+
+CUresult get_proc_address(const char* name, void** address, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult* status) {
+  if (name == nullptr || address == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *address = nullptr;
+  const std::lock_guard lock{driver_lock()};
+  if (version > machine().driver_version) return CUDA_ERROR_INVALID_VALUE;
+  const bool is_per_thread = (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0;
+  put_optional(status, find_symbol(name, version, is_per_thread, *address));
+  return CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -103,7 +123,7 @@ CUdriverProcAddressQueryResult find_symbol(const char* name, int version, void*&
 Exports::Exports(std::initializer_list<Call*> calls) {
   for (Call* call : calls) {
     Symbol& symbol = global<Symbols>().named[call->name];
-    symbol.versions[call->version] = call->address;
+    symbol.versions[call->version] = call;
     call->switches = &symbol.switches;
   }
 }
@@ -144,14 +164,7 @@ CUresult dispatch(const Call& call, CUresult (*body)(void*), void* arguments) {
 extern "C" [[gnu::visibility("default")]] CUresult cuGetProcAddress(
     const char* name, void** address, int version, cuuint64_t flags,
     CUdriverProcAddressQueryResult* status) {
-  using namespace weir::sim;
-  if (name == nullptr || address == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  *address = nullptr;
-  if ((flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0) return CUDA_ERROR_NOT_SUPPORTED;
-  const std::lock_guard lock{driver_lock()};
-  if (version > machine().driver_version) return CUDA_ERROR_INVALID_VALUE;
-  put_optional(status, find_symbol(name, version, *address));
-  return CUDA_SUCCESS;
+  return weir::sim::get_proc_address(name, address, version, flags, status);
 }
 
 // PyTorch looks this one up by its symbol.

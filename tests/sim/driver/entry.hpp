@@ -41,6 +41,7 @@ struct Call {
   int version;
   unsigned traits;
   void* address = nullptr;
+  void* per_thread_address = nullptr;  ///< Its null stream is the per-thread default stream.
   Switches* switches = nullptr;
 };
 
@@ -50,6 +51,14 @@ std::vector<Switches*> all_switches();
 
 /// Takes the lock, applies the switches and the checks that all calls share, and runs `body`.
 CUresult dispatch(const Call& call, CUresult (*body)(void*), void* arguments);
+
+template <class Argument>
+Argument per_thread_if_null(Argument argument) {
+  if constexpr (std::is_same_v<Argument, CUstream>) {
+    if (argument == nullptr) return CU_STREAM_PER_THREAD;
+  }
+  return argument;
+}
 
 template <class Signature, auto function, int version>
 struct Entry;
@@ -71,8 +80,15 @@ struct Entry<CUresult (*)(Arguments...), function, version> {
         call, [](void* closure) { return (*static_cast<decltype(body)*>(closure))(); }, &body);
   }
 
+  static CUresult enter_per_thread(Arguments... arguments) {
+    return enter(per_thread_if_null(arguments)...);
+  }
+
   static Call* describe(const char* name, unsigned traits) {
     call = {name, version, traits, reinterpret_cast<void*>(&enter)};
+    call.per_thread_address = call.address;
+    if constexpr ((std::is_same_v<Arguments, CUstream> || ...))
+      call.per_thread_address = reinterpret_cast<void*>(&enter_per_thread);
     return &call;
   }
 };

@@ -23,6 +23,7 @@ struct Facts {
   CUmemoryPool pool = nullptr;
   bool rdma = false;
   std::uint64_t handle_types = 0;
+  bool synchronizes_memops = false;
 };
 
 bool is_rdma_capable(const Region& region) {
@@ -54,7 +55,8 @@ Facts facts_of(CUdeviceptr address) {
           .pool = region->pool ? region->pool->handle : nullptr,
           .rdma = is_rdma_capable(*region),
           .handle_types = region->page ? region->page->properties.requestedHandleTypes
-                                       : CU_MEM_HANDLE_TYPE_NONE};
+                                       : CU_MEM_HANDLE_TYPE_NONE,
+          .synchronizes_memops = region->synchronizes_memops};
 }
 
 template <class T>
@@ -92,6 +94,8 @@ void answer(const Facts& facts, CUpointer_attribute attribute, void* out) {
       return store<unsigned>(out, facts.rdma ? 1 : 0);
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
       return store(out, facts.handle_types);
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+      return store<unsigned>(out, facts.synchronizes_memops ? 1 : 0);
     default:
       refuse(CUDA_ERROR_NOT_SUPPORTED);
   }
@@ -111,7 +115,15 @@ void get_pointer_attribute(void* out, CUpointer_attribute attribute, CUdeviceptr
   answer(facts, attribute, out);
 }
 
+void set_pointer_attribute(const void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  Region* region = region_at(address);
+  require(value != nullptr && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && region != nullptr);
+  require(!region->page, CUDA_ERROR_NOT_SUPPORTED);
+  region->synchronizes_memops = *static_cast<const unsigned*>(value) != 0;
+}
+
 const Exports pointer_exports{
+    WEIR_SIM_CALL(cuPointerSetAttribute, 6000, set_pointer_attribute, plain),
     WEIR_SIM_CALL(cuPointerGetAttributes, 7000, get_attributes, plain),
     WEIR_SIM_CALL(cuPointerGetAttribute, 4000, get_pointer_attribute, plain),
 };
