@@ -49,6 +49,9 @@ include(${PROJECT_SOURCE_DIR}/cmake/nvcc.cmake)
 if(WEIR_NVCC AND EXISTS ${rmm}/lib64/librmm.so)
   weir_nvcc_program(weir_bench_sort sort.cu RMM rmm FLAGS -O2 -DNDEBUG)
 endif()
+if(WEIR_NVCC)
+  weir_nvcc_program(weir_bench_preload preload/sort.cu FLAGS -O2 -DNDEBUG)
+endif()
 
 add_test(NAME Bench.SaysThatItNeedsAGpu COMMAND weir_bench)
 set_tests_properties(Bench.SaysThatItNeedsAGpu PROPERTIES

@@ -10,4 +10,13 @@ target_sources(weir_objects PRIVATE
   frameworks/pinned_blocks.cpp
   frameworks/private_pool.cpp
   frameworks/reserved_memory.cpp
+  preload/allocate.cpp
+  preload/allocations.cpp
+  preload/captures.cpp
+  preload/contexts.cpp
+  preload/idle_memory.cpp
+  preload/ipc_handles.cpp
+  preload/memory_pools.cpp
+  preload/overrides.cpp
+  preload/pointer_queries.cpp
 )

@@ -10,8 +10,10 @@ namespace {
 std::unique_ptr<detail::PageSource> source_for(Device device,
                                                const DeviceResource::Options& options) {
   if (options.stitch) {
-    return std::make_unique<detail::VirtualPages>(device, std::nullopt, options.pages,
-                                                  options.peers);
+    using enum detail::BlockSpan;
+    return std::make_unique<detail::VirtualPages>(
+        device, std::nullopt, options.pages, options.peers,
+        detail::driver().is_preloaded ? one_allocation : several_pages);
   }
   if (options.pages != VirtualMemoryOptions{.rdma_if_supported = options.pages.rdma_if_supported}) {
     throw InvalidArgument{

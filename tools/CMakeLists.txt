@@ -34,7 +34,7 @@ file(CONFIGURE OUTPUT report_page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 # These files only parse arguments and print, through libraries that are slow to optimise or instrument.
 add_library(weir_replay_json STATIC replay/json.cpp)
 add_library(weir_main STATIC main.cpp info.cpp run/child.cpp run/command.cpp run/gpu_memory.cpp
-                             run/results.cpp run/run.cpp)
+                             run/preload.cpp run/results.cpp run/run.cpp)
 foreach(target weir_replay_json weir_main)
   target_link_libraries(${target} PRIVATE weir_private nlohmann_json::nlohmann_json)
   target_compile_options(${target} PRIVATE -O0)
@@ -42,7 +42,10 @@ foreach(target weir_replay_json weir_main)
 endforeach()
 target_include_directories(weir_replay_json PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(weir_main PRIVATE weir_replay CLI11::CLI11)
-target_compile_definitions(weir_main PRIVATE WEIR_VERSION_TEXT="${PROJECT_VERSION}")
+include(GNUInstallDirs)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(weir_main PRIVATE WEIR_VERSION_TEXT="${PROJECT_VERSION}"
+                                             WEIR_BIN_TO_LIB="${bin_to_lib}")
 set_target_properties(weir_main PROPERTIES UNITY_BUILD ${WEIR_UNITY})
 
 add_library(weir_replay STATIC replay/replay.cpp replay/compare.cpp replay/run.cpp report/file.cpp
@@ -53,3 +56,4 @@ set_target_properties(weir_replay PROPERTIES UNITY_BUILD ${WEIR_UNITY})
 add_executable(weir_command)
 target_link_libraries(weir_command PRIVATE weir_objects weir_stress weir_main)
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
+add_dependencies(weir_command weir_preload)

@@ -100,6 +100,8 @@ CLI::App* add_run(CLI::App& app, weir::tools::RunOptions& options) {
     };
     command->add_option_function<std::string>("--" + key, add, help)->type_name(type);
   };
+  command->add_flag("--preload", options.preload,
+                    "Also serve cudaMalloc and its fellows, in programs that know nothing of weir");
   add_setting("conf", "TEXT", "Any settings, as in WEIR_CONF");
   add_setting("limit", "SIZE", "The most memory to hold on each GPU, such as 40GiB or 75%");
   add_setting("spill", "SIZE", "So much host memory serves the requests that would fail");

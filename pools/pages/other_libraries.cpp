@@ -42,13 +42,25 @@ bool means_off(const std::string& value) {
   return word == "0" || word == "n" || word == "no" || word == "off";
 }
 
-void insist_on(const char* variable, const char* value) {
+struct WayOut {
+  const char* memory = "blocks of several pages";
+  const char* advice = "use stitch=false";
+};
+
+void insist_on(const char* variable, const char* value, WayOut way_out = {}) {
   const char* present = std::getenv(variable);
   const std::string before = present != nullptr ? present : "";
   setenv(variable, value, 1);
   if (before.empty() || before == value || (means_off(before) && means_off(value))) return;
-  warn(absl::StrCat(variable, "=", before, " is not safe on blocks of several pages, so it is now ",
-                    value, ". Remove it, or use stitch=false"));
+  warn(absl::StrCat(variable, "=", before, " is not safe on ", way_out.memory, ", so it is now ",
+                    value, ". Remove it, or ", way_out.advice));
+}
+
+void turn_off_ucx_caches(WayOut way_out = {}) {
+  for (const char* cache : {"UCX_MEMTYPE_CACHE", "UCX_RCACHE_ENABLE", "UCX_GDR_COPY_RCACHE"})
+    insist_on(cache, "n", way_out);
+  // No release or build has all of these.
+  setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0);
 }
 
 }  // namespace
@@ -82,12 +94,16 @@ void configure_other_libraries() {
   // Its "whole allocation" is one page.
   insist_on("UCX_CUDA_COPY_REG_WHOLE_ALLOC", "off");
   // Before 1.18 it does not see cuMemUnmap, so its caches would outlive a mapping.
-  insist_on("UCX_MEMTYPE_CACHE", "n");
-  insist_on("UCX_RCACHE_ENABLE", "n");
-  insist_on("UCX_GDR_COPY_RCACHE", "n");
-  // No release or build has all of these.
-  setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0);
+  turn_off_ucx_caches();
   has_configured_ucx = true;
+}
+
+void configure_other_libraries_for_preload() {
+  const WayOut way_out{"weir's heap", "leave out --preload"};
+  // NCCL would find a registration by its address, after another block has taken that.
+  insist_on("NCCL_GRAPH_REGISTER", "0", way_out);
+  // UCX learns of a free by patching the driver's functions, which a heap's free does not call.
+  turn_off_ucx_caches(way_out);
 }
 
 }  // namespace weir::detail

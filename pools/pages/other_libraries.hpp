@@ -13,5 +13,8 @@ std::optional<int> unconfigured_ucx();
 /// Puts the settings that such blocks need in the environment, once. It reports each of the user's
 /// that it replaces.
 void configure_other_libraries();
+/// The same for a command under `weir run --preload`. There they see whole blocks, and UCX keeps
+/// all its transports.
+void configure_other_libraries_for_preload();
 
 }  // namespace weir::detail

@@ -66,7 +66,8 @@ VirtualPages::VirtualPages(Device device, std::optional<int> node,
                                        " must be a multiple of the granularity, ",
                                        format_bytes(traits_.granularity))};
   }
-  const std::optional<int> ucx = blocks == BlockSpan::one_page ? std::nullopt : unconfigured_ucx();
+  const std::optional<int> ucx =
+      blocks == BlockSpan::several_pages ? unconfigured_ucx() : std::nullopt;
   add_defaults(options, ucx);
   access_.set({device});
   for (const Peer& peer : peers) set_access(peer, {});

@@ -9,8 +9,9 @@
 
 namespace weir::detail {
 
-/// Other libraries can take a block of one page as it is.
-enum class BlockSpan { one_page, several_pages };
+/// Other libraries can take a block of one page as it is, and also one of a GPU's heap that
+/// `weir run --preload` shows them as one allocation.
+enum class BlockSpan { one_page, one_allocation, several_pages };
 
 /// Pages of CUDA virtual memory: on a GPU, or on a host NUMA node for a GPU.
 class VirtualPages final : public PageSource, private Mapper {

@@ -96,8 +96,10 @@ std::string heap_settings_for(Device device, detail::Settings& settings) {
   const bool needs_pages = stitch || settings.text("granularity") || settings.text("handle-type") ||
                            settings.text("address-hint") || settings.flag("rdma") == true;
   // It is too late to configure UCX, and cuMemAlloc's memory keeps all its transports.
-  if (!needs_pages && !settings.text("read-peers") && detail::unconfigured_ucx())
+  if (!needs_pages && !settings.text("read-peers") && !detail::driver().is_preloaded &&
+      detail::unconfigured_ucx()) {
     return ",stitch=false";
+  }
   if (!are_open_to_peers || names_peers(settings) || Device::count() == 1) return "";
 
   const std::vector<Peer> peers =

@@ -15,7 +15,6 @@ namespace weir::detail {
 namespace {
 
 constexpr const char* library_name = "libcuda.so.1";
-constexpr int oldest_version = 12020;
 
 PFN_cuGetProcAddress_v12000 lookup = nullptr;  // set once, before the driver counts as loaded
 
@@ -44,7 +43,9 @@ void find(Call<Function>& call, int version) {
 }
 
 PFN_cuGetProcAddress_v12000 lookup_in(void* library) {
-  return reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
+  void* bypass = dlsym(library, preload_symbol);
+  return reinterpret_cast<PFN_cuGetProcAddress_v12000>(
+      bypass != nullptr ? bypass : dlsym(library, "cuGetProcAddress_v2"));
 }
 
 const Driver* open_driver() {
@@ -54,13 +55,14 @@ const Driver* open_driver() {
   if (lookup == nullptr) refuse("it is older than CUDA 12.0");
 
   auto cuda = std::make_unique<Driver>();
+  cuda->is_preloaded = dlsym(library, preload_symbol) != nullptr;
   find(cuda->driver_get_version, 2020);
   cuda->driver_get_version.unchecked(&cuda->version);
-  if (cuda->version < oldest_version) {
+  if (cuda->version < oldest_driver_version) {
     refuse(absl::StrCat("it is for CUDA ", cuda->version / 1000, ".", cuda->version % 1000 / 10));
   }
-#define WEIR_FIND(member, name, version)      \
-  static_assert((version) <= oldest_version); \
+#define WEIR_FIND(member, name, version)             \
+  static_assert((version) <= oldest_driver_version); \
   find(cuda->member, version);
   WEIR_DRIVER_CALLS(WEIR_FIND)
 #undef WEIR_FIND

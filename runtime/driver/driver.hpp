@@ -135,12 +135,18 @@ struct Call {
   }
 };
 
+inline constexpr int oldest_driver_version = 12020;
+/// The library that `weir run --preload` puts in the driver's place exports this too.
+inline constexpr const char* preload_symbol = "weir_preload_get_proc_address";
+
 struct Driver {
 #define WEIR_MEMBER(member, name, version) Call<PFN_##name##_v##version> member{nullptr, #name};
   WEIR_DRIVER_CALLS(WEIR_MEMBER)
 #undef WEIR_MEMBER
   int version = 0;
   int device_count = 0;
+  /// Whether the process runs under `weir run --preload`. These calls then bypass its overrides.
+  bool is_preloaded = false;
 };
 
 /// Null until the driver is initialised, and again in the child of a fork.

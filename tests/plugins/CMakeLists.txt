@@ -23,3 +23,14 @@ endif()
 
 # It stands for a part of the program that was compiled in another way.
 set_source_files_properties(null_stream_per_thread.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+if(TARGET weir_command)
+  weir_add_test(preload_test SOURCES preload/allocation_test.cpp preload/sharing_test.cpp
+                LIBRARIES weir_test_harness weir ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
+  add_dependencies(preload_test weir_command)
+  add_test(NAME Preload.UnderTheLauncher
+           COMMAND weir_command run --preload $<TARGET_FILE:preload_test> --gtest_brief=1)
+  set_tests_properties(Preload.UnderTheLauncher PROPERTIES TIMEOUT 300
+                       ENVIRONMENT "${WEIR_SIM_ENVIRONMENT};TSAN_OPTIONS=atexit_sleep_ms=0"
+                       FAIL_REGULAR_EXPRESSION "SKIPPED")
+endif()

@@ -31,6 +31,10 @@ std::vector<char*> arguments_of(const Command& command) {
                                         : ". Make it executable, or name its interpreter first")};
 }
 
+bool means_stop(int number) {
+  return number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT;
+}
+
 }  // namespace
 
 void become(const Command& command) {
@@ -38,7 +42,7 @@ void become(const Command& command) {
   refuse_command(command, errno);
 }
 
-int run_child(const Command& command, const std::function<void()>& sample) {
+ChildEnd run_child(const Command& command, const std::function<void()>& sample) {
   sigset_t watched;
   sigset_t before;
   sigemptyset(&watched);
@@ -61,14 +65,21 @@ int run_child(const Command& command, const std::function<void()>& sample) {
   }
   constexpr timespec sampling_period{.tv_nsec = 10'000'000};
   int status = 0;
+  bool was_interrupted = false;
   while (waitpid(child, &status, WNOHANG) == 0) {
-    sample();
+    if (sample) sample();
     siginfo_t cause{};
-    const int number = sigtimedwait(&watched, &cause, &sampling_period);
+    const int number = sigtimedwait(&watched, &cause, sample ? &sampling_period : nullptr);
+    was_interrupted |= means_stop(number);
     // A terminal sends its signals to the child too.
     if (number > 0 && number != SIGCHLD && cause.si_code != SI_KERNEL) kill(child, number);
   }
-  return status;
+  // One that came as the child ended would otherwise end this process before it has reported.
+  constexpr timespec at_once{};
+  for (int number = 0; (number = sigtimedwait(&watched, nullptr, &at_once)) > 0;)
+    was_interrupted |= means_stop(number);
+  const int ending = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
+  return {status, was_interrupted || means_stop(ending)};
 }
 
 void end_like(int status) {

@@ -9,9 +9,16 @@ namespace weir::tools {
 
 [[noreturn]] void become(const Command& command);
 
-/// Passes on the signals that this process is sent, and calls `sample` often meanwhile. Returns
-/// waitpid's status.
-int run_child(const Command& command, const std::function<void()>& sample);
+struct ChildEnd {
+  /// As waitpid gives it.
+  int status = 0;
+  /// Whether the child or this process was told to stop. A child may then exit in any way.
+  bool was_interrupted = false;
+};
+
+/// Passes on the signals that this process is sent, and calls `sample` often meanwhile, unless that
+/// is empty.
+ChildEnd run_child(const Command& command, const std::function<void()>& sample);
 
 /// Exits with that status, or dies of that signal.
 [[noreturn]] void end_like(int status);

@@ -11,7 +11,8 @@ using Command = std::vector<std::string>;
 inline constexpr const char* interpreter_variable = "WEIR_RUN_PYTHON";
 
 /// Puts the interpreter before what Python would take: `-m`, `-c`, `-`, or a script, a folder or an
-/// archive. Anything else is a program, here or on the path.
-Command resolve_command(Command words);
+/// archive. Anything else is a program, here or on the path. Without the package, an executable
+/// script runs by itself, and the rest needs `any_python`, which takes the path's python3.
+Command resolve_command(Command words, bool any_python);
 
 }  // namespace weir::tools

@@ -41,7 +41,7 @@ ordered_json read_summaries(const std::filesystem::path& folder) {
 std::string summary_table(const ordered_json& heaps) {
   if (heaps.empty()) {
     return "weir: no process has reported. The command did not allocate through weir, or was "
-           "killed\n";
+           "killed. A program that calls cudaMalloc needs --preload\n";
   }
   constexpr absl::string_view row = "weir: %8s %-7s %11s %11s %11s %9s %9s\n";
   std::string text = absl::StrFormat(row, "process", "memory", "peak live", "peak held", "spilled",

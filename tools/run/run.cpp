@@ -2,11 +2,9 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <chrono>
-#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
@@ -19,6 +17,7 @@
 #include "tools/report/file.hpp"
 #include "tools/run/child.hpp"
 #include "tools/run/gpu_memory.hpp"
+#include "tools/run/preload.hpp"
 #include "tools/run/results.hpp"
 
 namespace weir::tools {
@@ -51,29 +50,29 @@ fs::path make_folder() {
 
 struct Measured {
   CommandRun run;
-  GpuMemoryWatch memory;
+  std::optional<GpuMemoryWatch> memory;
+  bool was_interrupted = false;
 };
 
-Measured measure(const char* allocator, const Command& command) {
+Measured measure(const char* allocator, const Command& command, bool watches_memory = true) {
   Measured result{{allocator}};
+  std::function<void()> sample;
+  if (watches_memory) sample = [&memory = result.memory.emplace()] { memory.sample(); };
   const auto start = std::chrono::steady_clock::now();
-  result.run.status = run_child(command, [&] { result.memory.sample(); });
+  const ChildEnd end = run_child(command, sample);
+  result.run.status = end.status;
+  result.was_interrupted = end.was_interrupted;
   result.run.seconds =
       std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count();
   return result;
 }
 
-bool was_interrupted(int status) {
-  const int number = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
-  return number == SIGINT || number == SIGTERM || number == SIGHUP;
-}
-
 void measure_without_weir(const Command& command, bool has_pytorch, std::vector<Measured>& all) {
   for (const char* variable : {"WEIR_FRAMEWORKS", detail::summary_variable}) unsetenv(variable);
   if (value_of("NUMBA_CUDA_MEMORY_MANAGER") == "weir.numba") unsetenv("NUMBA_CUDA_MEMORY_MANAGER");
-  if (was_interrupted(all.back().run.status)) return;
+  if (all.back().was_interrupted) return;
   all.push_back(measure("without weir", command));
-  if (!has_pytorch || was_interrupted(all.back().run.status)) return;
+  if (!has_pytorch || all.back().was_interrupted) return;
   // PyTorch reads only one of its two variables, and this one first.
   const bool has_older = std::getenv("PYTORCH_CUDA_ALLOC_CONF") != nullptr;
   add_setting(has_older ? "PYTORCH_CUDA_ALLOC_CONF" : "PYTORCH_ALLOC_CONF",
@@ -116,7 +115,9 @@ int observe(const Command& command, const RunOptions& options) {
   setenv(detail::summary_variable, folder.c_str(), 1);
   if (options.report) add_setting("WEIR_CONF", "log=" + (folder / "%p.csv").string());
 
-  std::vector<Measured> all{measure("weir", command)};
+  const Environment without_preload = options.preload ? preload_in_children() : Environment{};
+  std::vector<Measured> all{measure("weir", command, options.compare || options.json)};
+  restore(without_preload);
   const nlohmann::ordered_json heaps = read_summaries(folder);
   setenv("WEIR_CONF", settings.c_str(), 1);
   if (options.compare) measure_without_weir(command, exists(folder / "pytorch"), all);
@@ -125,7 +126,8 @@ int observe(const Command& command, const RunOptions& options) {
   for (const auto& heap : heaps) gpus.push_back(heap["uuid"]);
   std::vector<CommandRun> runs;
   for (const Measured& each : all)
-    runs.emplace_back(each.run).peak_gpu_bytes = each.memory.peak(gpus);
+    runs.emplace_back(each.run).peak_gpu_bytes =
+        each.memory ? each.memory->peak(gpus) : std::nullopt;
   if (options.summary || (options.compare && heaps.empty())) std::cerr << summary_table(heaps);
   if (options.compare) std::cerr << comparison_table(runs);
   if (json) json->write(run_json(heaps, runs));
@@ -134,20 +136,22 @@ int observe(const Command& command, const RunOptions& options) {
   } catch (const std::exception& error) {  // The status stays the command's.
     std::cerr << "weir: " << error.what() << '\n';
   }
-  return was_interrupted(runs.back().status) ? runs.back().status : runs.front().status;
+  return all.back().was_interrupted ? runs.back().status : runs.front().status;
 }
 
 }  // namespace
 
 void run_command(const RunOptions& options) {
-  const Command command = resolve_command(options.command);
+  const Command command = resolve_command(options.command, options.preload);
   unsetenv(interpreter_variable);
   for (const std::string& setting : options.settings) {
     check_settings(detail::Settings{setting});
     add_setting("WEIR_CONF", setting);
   }
-  if (!options.summary && !options.compare && !options.json && !options.report) become(command);
-  end_like(observe(command, options));
+  if (options.summary || options.compare || options.json || options.report)
+    end_like(observe(command, options));
+  if (options.preload) preload_in_children();
+  become(command);
 }
 
 }  // namespace weir::tools

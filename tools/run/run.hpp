@@ -9,6 +9,7 @@ namespace weir::tools {
 struct RunOptions {
   /// As `key=value`, or several with commas. They are added to WEIR_CONF in this order.
   std::vector<std::string> settings;
+  bool preload = false;
   bool summary = false;
   bool compare = false;
   std::optional<std::string> json;
