@@ -6,7 +6,6 @@
 
 #include <weir/version.h>
 
-#include "resources/config/default_peers.hpp"
 #include "runtime/driver/driver.hpp"
 #include "runtime/support/process.hpp"
 
@@ -16,12 +15,7 @@ namespace {
 /// If not, the driver has the right error for every call.
 bool driver_is_ready() {
   if (!detail::driver_is_in_use()) return false;
-  static const detail::ForkGuard fork_guard = [] {
-    // Programs take any GPU's memory to be what cudaMemcpy can reach.
-    detail::open_default_heaps();
-    detail::driver();
-    return detail::ForkGuard{};
-  }();
+  static const detail::ForkGuard fork_guard;
   return fork_guard.is_this_process();
 }
 

@@ -100,6 +100,8 @@ class _Manager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # type:
 
     def get_memory_info(self) -> Any:  # noqa: ANN401
         free, total = driver.driver.cuMemGetInfo()
+        if hasattr(ctypes.CDLL("libcuda.so.1"), "weir_preload_get_proc_address"):
+            return cuda.MemoryInfo(free=free, total=total)  # These have the heap's figures already.
         figures = self._resource.statistics()
         total = min(total, figures["limit"] or total)
         free = min(free + figures["held_bytes"], total) - live_on_gpu(figures)
@@ -110,7 +112,8 @@ class _Manager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # type:
             return super().get_ipc_handle(memory)
         except driver.CudaAPIError as error:
             raise NotSupported(
-                "Numba's IPC does not work on virtual memory. Set WEIR_CONF=stitch=false"
+                "Numba's IPC does not work on virtual memory. "
+                "Use `weir run --preload`, or set WEIR_CONF=stitch=false"
             ) from error
 
 

@@ -100,7 +100,8 @@ std::string heap_settings_for(Device device, detail::Settings& settings) {
       detail::unconfigured_ucx()) {
     return ",stitch=false";
   }
-  if (!are_open_to_peers || names_peers(settings) || Device::count() == 1) return "";
+  const bool is_open = are_open_to_peers || detail::driver().is_preloaded;
+  if (!is_open || names_peers(settings) || Device::count() == 1) return "";
 
   const std::vector<Peer> peers =
       detail::VirtualPages{device, {}, {}, {}, detail::BlockSpan::one_page}.possible_peers();

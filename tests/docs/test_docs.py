@@ -128,6 +128,8 @@ def test_launch_lines_give_every_rank_weir(run, tmp_path, line):
     (tmp_path / "package").mkdir()
     for name in ("train.py", "package/module.py"):
         (tmp_path / name).write_text(job)
+    (tmp_path / "simulation").write_text("#!/bin/sh\nprintenv WEIR_FRAMEWORKS || true")
+    (tmp_path / "simulation").chmod(0o755)
     local = "export PET_STANDALONE=1 PET_LOCAL_ADDR=127.0.0.1; "
     printed = run(local + line.removeprefix("pip install . && ")).split()
     assert ["torch" in names for names in printed] == [True] * (int(ranks[1]) if ranks else 1)

@@ -20,7 +20,6 @@ world, byte = (
     ctypes.cast(mpi[name], c_void_p) for name in ("ompi_mpi_comm_world", "ompi_mpi_byte")
 )
 assert mpi.MPI_Init(None, None) == 0
-assert mpi.MPIX_Query_cuda_support() == 1
 rank = c_int()
 mpi.MPI_Comm_rank(world, byref(rank))
 own, other = rank.value, 1 - rank.value

@@ -232,6 +232,10 @@ if __name__ == "__main__":
     numbers = numpy.arange(5_000_000)
     before, array = cuda.to_device(numbers[:9]), cuda.to_device(numbers)
     assert weir.default_resource(0).statistics().live_bytes >= numbers.nbytes
+    cuda.device_array(2**25).copy_to_host()
+    cuda.current_context().deallocations.clear()
+    free, total = cuda.current_context().get_memory_info()
+    assert (total, total - free) == (2**30, weir.default_resource(0).statistics().live_bytes)
     child = multiprocessing.get_context("spawn").Process(
         target=double, args=[array[1000:].get_ipc_handle()]
     )
@@ -240,4 +244,4 @@ if __name__ == "__main__":
     numbers[1000:] *= 2
     assert child.exitcode == 0 and (array.copy_to_host() == numbers).all()
 """)
-    python(*PRELOAD, "job.py", NUMBA_CUDA_MEMORY_MANAGER=manager)
+    python(*PRELOAD, "--limit", "1GiB", "job.py", NUMBA_CUDA_MEMORY_MANAGER=manager)

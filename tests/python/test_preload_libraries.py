@@ -136,7 +136,7 @@ if __name__ == "__main__":
     ("settings", "evidence"),
     [
         ("pml=ucx pml_ucx_tls=any pml_ucx_devices=any", "cuda_ipc/cuda"),
-        ("pml=ob1 btl=self,smcuda btl_smcuda_cuda_ipc_verbose=100", "CUDA IPC"),
+        ("pml=ob1 btl=self,smcuda btl_smcuda_cuda_ipc_verbose=100", "Received CUDA IPC ACK"),
     ],
     ids=["ucx", "smcuda"],
 )
