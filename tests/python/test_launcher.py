@@ -97,6 +97,21 @@ def test_a_signal_reaches_the_command_and_ends_the_launcher_too(flags, number):
         assert process.stdout.read() == b""
 
 
+def test_an_interrupt_ends_a_comparison_however_the_command_then_exits():
+    job = "trap 'kill $!; exit 5' INT; sleep 60 & echo started; wait"
+    command = [sys.executable, *RUN, "--compare", "sh", "-c", job]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout.readline() == b"started\n"
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 5
+        assert process.stdout.read() == b""
+
+
+def test_the_native_command_runs_an_executable_python_script(write, tmp_path):
+    write("job.py", f"#!{sys.executable}\nraise SystemExit(6)")
+    assert subprocess.run([_paths.COMMAND, "run", tmp_path / "job.py"]).returncode == 6
+
+
 def test_a_command_ignores_no_signal_because_of_python(python):
     plain = subprocess.check_output(["grep", "SigIgn", "/proc/self/status"], text=True)
     assert python(*RUN, "grep", "SigIgn", "/proc/self/status").stdout == plain

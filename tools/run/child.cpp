@@ -69,7 +69,7 @@ ChildEnd run_child(const Command& command, const std::function<void()>& sample) 
   while (waitpid(child, &status, WNOHANG) == 0) {
     if (sample) sample();
     siginfo_t cause{};
-    const int number = sigtimedwait(&watched, &cause, sample ? &sampling_period : nullptr);
+    const int number = sigtimedwait(&watched, &cause, &sampling_period);
     was_interrupted |= means_stop(number);
     // A terminal sends its signals to the child too.
     if (number > 0 && number != SIGCHLD && cause.si_code != SI_KERNEL) kill(child, number);
