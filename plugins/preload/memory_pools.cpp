@@ -47,6 +47,18 @@ CUmemoryPool ask_for_pool(const auto& call, int device) {
   return call.unchecked(&handle, device) == CUDA_SUCCESS ? handle : nullptr;
 }
 
+bool can_decompress(int device) {
+  int algorithms = 0;
+  detail::driver().device_get_attribute.unchecked(
+      &algorithms, CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK, device);
+  return algorithms != 0;
+}
+
+CUmemoryPool default_pool_of(int device) {
+  static const auto get_default = WEIR_OPTIONAL_CALL(cuDeviceGetDefaultMemPool, 11020);
+  return ask_for_pool(get_default, device);
+}
+
 std::atomic<std::uint64_t>* counter_of(Pool& pool, CUmemPool_attribute attribute) {
   switch (attribute) {
     // The heap's idle memory is no pool's, and cuMemGetInfo already counts it as free.
@@ -75,9 +87,8 @@ void Pool::add(std::uint64_t bytes) noexcept {
 
 std::shared_ptr<Pool> find_pool(CUmemoryPool handle) {
   if (std::shared_ptr<Pool> known = PoolTable::get().find(handle)) return known;
-  static const auto get_default = WEIR_OPTIONAL_CALL(cuDeviceGetDefaultMemPool, 11020);
   for (int device = 0; handle != nullptr && device < detail::driver().device_count; ++device) {
-    if (active_primary_context(device) != nullptr && ask_for_pool(get_default, device) == handle)
+    if (active_primary_context(device) != nullptr && default_pool_of(device) == handle)
       return PoolTable::get().find_or_add(handle, device);
   }
   return nullptr;
@@ -97,6 +108,9 @@ CUresult create_pool(PFN_cuMemPoolCreate_v11020 next, CUmemoryPool* handle,
   CUmemPoolProps plain{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED};
   plain.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   plain.location.id = device;
+  // RMM asks for this on every GPU, but it changes nothing on one that cannot decompress.
+  if (properties->usage == CU_MEM_POOL_CREATE_USAGE_HW_DECOMPRESS && !can_decompress(device))
+    plain.usage = properties->usage;
   if (std::memcmp(properties, &plain, sizeof plain) == 0)
     PoolTable::get().find_or_add(*handle, device);
   return result;
@@ -105,8 +119,7 @@ CUresult create_pool(PFN_cuMemPoolCreate_v11020 next, CUmemoryPool* handle,
 CUresult destroy_pool(PFN_cuMemPoolDestroy_v11020 next, CUmemoryPool handle) {
   // A default pool cannot be destroyed, and so keeps its counts.
   const std::shared_ptr<Pool> pool = PoolTable::get().find(handle);
-  static const auto get_default = WEIR_OPTIONAL_CALL(cuDeviceGetDefaultMemPool, 11020);
-  if (pool && ask_for_pool(get_default, pool->device) != handle) PoolTable::get().remove(handle);
+  if (pool && default_pool_of(pool->device) != handle) PoolTable::get().remove(handle);
   return next(handle);
 }
 

@@ -29,6 +29,8 @@ with_prefix() {
   cc -std=c99 -Wall -Wpedantic -Werror source/consumer.c "${flags[@]}" "-Wl,-rpath,$library" -o "$1.c.out"
   "$1.c.out"
   "$1/bin/weir" --version
+  LD_LIBRARY_PATH=$root/build/tests/sim "$1/bin/weir" run --preload cat /proc/self/maps |
+    grep -F "$library/weir/libweir-preload.so" >/dev/null || fail "the command does not preload its shim"
   [[ $(readelf -d "$library/libweir.so") =~ soname:\ \[libweir\.so\.[0-9]+\] ]] ||
     fail "the soname has no version"
   if grep -rE '#include <(absl/|cuda\.h)' "$1/include"; then fail "a private header is installed"; fi

@@ -93,6 +93,12 @@ def test_a_script_may_replace_the_library_path(gpu, python):
     assert result.stderr == ""
 
 
+def test_the_package_has_the_shim():
+    """The other tests of it need a driver, and the wheel's have none."""
+    for name in ("libweir-preload.so", "libweir-driver.so"):
+        assert (_paths.LIBRARY.parent / "weir" / name).is_file()
+
+
 def test_without_a_driver_nothing_changes(python, tmp_path):
     (tmp_path / "libcuda.so.1").write_text("not a library")
     plain, preloaded = (

@@ -8,10 +8,11 @@
 namespace weir::test {
 namespace {
 
-CUmemoryPool make_pool(std::size_t largest_size = 0) {
+CUmemoryPool make_pool(std::size_t largest_size = 0, unsigned short usage = 0) {
   CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED};
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.maxSize = largest_size;
+  properties.usage = usage;
   CUmemoryPool pool = nullptr;
   check(cuda().mem_pool_create(&pool, &properties));
   return pool;
@@ -173,7 +174,6 @@ TEST_F(LikeTheDriver, StreamOrderedMemoryIsNotReusedUnderItsWork) {
 
 TEST_F(LikeTheDriver, ANullStreamIsThatOfTheEntryPoint) {
   constexpr cuuint64_t per_thread = CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
-  RawStream other;
   CUdeviceptr first = 0;
   check(WEIR_CALL(cuMemAllocAsync, 11020, per_thread)(&first, 1_MiB, nullptr));
   EXPECT_EQ(is_weirs(first), is_preloaded());
@@ -272,6 +272,19 @@ TEST_F(Preloaded, WhatWeirCannotServeStaysWithTheDriver) {
   check(cuda().mem_free(address));
   check(cuda().mem_free_async(of_primary, nullptr));
   check(WEIR_CALL(cuCtxDestroy, 4000, 0)(own));
+}
+
+TEST_F(Preloaded, APoolForDecompressionIsServedOnlyWhereThatMeansNothing) {
+  WEIR_REQUIRE_SIM();
+  for (const int algorithms : {0, 1}) {
+    sim().set_attribute(0, CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK, algorithms);
+    const CUmemoryPool pool = make_pool(0, CU_MEM_POOL_CREATE_USAGE_HW_DECOMPRESS);
+    CUdeviceptr address = 0;
+    check(cuda().mem_alloc_from_pool_async(&address, 1_MiB, pool, nullptr));
+    EXPECT_EQ(is_weirs(address), algorithms == 0);
+    check(cuda().mem_free_async(address, nullptr));
+    check(cuda().mem_pool_destroy(pool));
+  }
 }
 
 TEST_F(Preloaded, AFreeOnAnotherGpuFollowsThatOnesDefaultStream) {

@@ -10,9 +10,9 @@
 #include "runtime/harness.hpp"
 #include "support/support.hpp"
 
-/// A driver call that Cuda lacks. A last argument has cuGetProcAddress's flags.
-#define WEIR_CALL(name, version, ...) \
-  reinterpret_cast<PFN_##name##_v##version>(::weir::test::look_up(#name, version, {__VA_ARGS__}))
+/// A driver call that Cuda lacks. `flags` are those of cuGetProcAddress.
+#define WEIR_CALL(name, version, flags) \
+  reinterpret_cast<PFN_##name##_v##version>(::weir::test::look_up(#name, version, flags))
 
 namespace weir::test {
 
