@@ -1,4 +1,4 @@
-"""Trains a small residual network in JAX. Prints the median microseconds of a step, and the loss."""
+"""Trains a small network in JAX. Prints the median microseconds of a step, and the loss."""
 
 import statistics
 import time

@@ -122,7 +122,7 @@ def test_a_forked_child_is_refused_as_the_driver_would(gpu, python):
 start()
 address = allocate(1)
 if os.fork() == 0:
-    os._exit(find("cuMemFree")(address) == 0 or find("cuMemAlloc")(byref(address), c_size_t(1)) == 0)
+    os._exit(0 in (find("cuMemFree")(address), find("cuMemAlloc")(byref(address), c_size_t(1))))
 assert os.wait()[1] == find("cuMemFree")(address) == 0
 """
     assert python(*PRELOAD, "-c", PROGRAM + code, PYTHONWARNINGS="ignore").stderr == ""

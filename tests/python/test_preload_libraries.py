@@ -1,6 +1,6 @@
 """Real runtimes and libraries under `weir run --preload`. They need a GPU.
 
-WEIR_MPI names a folder that has the bin/mpirun and lib/libmpi.so of an Open MPI 5 with CUDA and UCX.
+WEIR_MPI names the prefix of an Open MPI 5 with CUDA and UCX.
 """
 
 import importlib.util
