@@ -13,6 +13,8 @@ target_link_libraries(weir_sim PRIVATE weir_cuda_headers Threads::Threads)
 target_compile_options(weir_sim PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # It hides from ThreadSanitizer, and AddressSanitizer checks its fills and copies in the C library.
 weir_sanitize(weir_sim)
+# Under --preload, programs such as env load it too, and a sanitizer's runtime would crash them.
+target_link_options(weir_sim PRIVATE $<$<BOOL:${WEIR_SANITIZE}>:-fno-sanitize=all>)
 # It has a thread and exit handlers, so it must stay loaded.
 target_link_options(weir_sim PRIVATE
   LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/exports.map)
