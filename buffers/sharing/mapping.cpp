@@ -67,10 +67,15 @@ FileMessage request_files(const Id& exporter, std::span<const Part> parts) {
 
 }  // namespace
 
-Device find_exporters_gpu(const Descriptor& descriptor) {
+std::optional<Device> find_visible_gpu(const Id& uuid) {
   for (int ordinal = 0; ordinal < driver().device_count; ++ordinal) {
-    if (uuid_of(ordinal) == descriptor.gpu) return Device{ordinal};
+    if (uuid_of(ordinal) == uuid) return Device{ordinal};
   }
+  return {};
+}
+
+Device find_exporters_gpu(const Descriptor& descriptor) {
+  if (const std::optional<Device> gpu = find_visible_gpu(descriptor.gpu)) return *gpu;
   if (descriptor.kind == MemoryKind::pinned) return Device::current();
   throw NotSupported{
       "cannot import: this process does not see the exporter's GPU. Check CUDA_VISIBLE_DEVICES"};

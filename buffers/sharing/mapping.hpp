@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,6 +12,7 @@
 
 namespace weir::detail {
 
+std::optional<Device> find_visible_gpu(const Id& uuid);
 /// The exporter's GPU as this process numbers it. For host memory, any will do if that is hidden.
 Device find_exporters_gpu(const Descriptor& descriptor);
 

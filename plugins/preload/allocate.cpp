@@ -16,6 +16,7 @@
 #include "plugins/preload/memory_pools.hpp"
 #include "plugins/preload/overrides.hpp"
 #include "pools/heap/gpu_heaps.hpp"
+#include "resources/config/default_peers.hpp"
 #include "runtime/support/process.hpp"
 
 namespace weir::preload {
@@ -49,6 +50,16 @@ bool serve(CUdeviceptr* address, std::size_t bytes, Context& context, StreamRef 
   const Resource& resource = default_resource(Device{device});
   static std::atomic<bool> has_told_of_limit{false};
   static std::atomic<bool> has_told_of_refusal{false};
+  // A small block can keep a whole extent, so such a heap could run out where the driver would not.
+  if (detail::has_fallen_back_to_extents(Device{device})) {
+    if (!has_told_of_refusal.exchange(true)) {
+      detail::warn(absl::StrCat("--preload leaves GPU ", device,
+                                " to CUDA's allocator, with no limit: it has no virtual memory, or "
+                                "another GPU has no path to it. Hide the other GPUs with "
+                                "CUDA_VISIBLE_DEVICES, or set stitch=false"));
+    }
+    return false;
+  }
   void* pointer = nullptr;
   try {
     pointer = allocate_or_reclaim(resource, device, bytes, stream);

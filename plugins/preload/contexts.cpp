@@ -6,6 +6,7 @@
 
 #include "plugins/frameworks/framework.hpp"
 #include "plugins/preload/allocations.hpp"
+#include "plugins/preload/captures.hpp"
 #include "plugins/preload/overrides.hpp"
 #include "pools/pages/access.hpp"
 #include "pools/pages/peer_grants.hpp"
@@ -18,6 +19,8 @@ using detail::driver;
 
 struct GpuState {
   std::atomic<Context*> primary{nullptr};
+  /// From cuMemAlloc, or 0. wait_beside_capture() needs one even when the GPU is full.
+  std::atomic<CUdeviceptr> spare_byte{0};
   /// By the peer's ordinal.
   std::vector<std::atomic<bool>> is_open_to =
       std::vector<std::atomic<bool>>(static_cast<std::size_t>(driver().device_count));
@@ -37,22 +40,28 @@ Context* known_primary_context(int device) {
   Context* known = slot.load(std::memory_order_acquire);
   if (known == nullptr || !known->was_reset()) return known;
   end_allocations_of(*known);
-  slot.compare_exchange_strong(known, nullptr);
+  if (slot.compare_exchange_strong(known, nullptr)) state_of(device).spare_byte = 0;
   return nullptr;
+}
+
+/// Keeps `byte` as the spare one. With 0 it allocates one, if there is room.
+void keep_spare_byte(const Context& context, CUdeviceptr byte = 0) {
+  const detail::ContextScope relaxed{context};
+  if (byte == 0 && driver().mem_alloc.unchecked(&byte, std::size_t{1}) != CUDA_SUCCESS) return;
+  if (const CUdeviceptr other = state_of(context.device()).spare_byte.exchange(byte))
+    driver().mem_free.unchecked(other);
 }
 
 /// Any wait for a context breaks its captures, but for the one inside cuMemFree. So a real
 /// allocation is freed, in the caller's capture mode.
 void wait_beside_capture(const Context& context) {
-  CUdeviceptr byte = 0;
-  {
+  CUdeviceptr byte = state_of(context.device()).spare_byte.exchange(0);
+  if (byte == 0) {
     const detail::ContextScope relaxed{context};
     driver().mem_alloc(&byte, std::size_t{1});
   }
   const CUresult result = driver().mem_free.unchecked(byte);
-  if (result == CUDA_SUCCESS) return;
-  const detail::ContextScope relaxed{context};
-  driver().mem_free.unchecked(byte);
+  keep_spare_byte(context, result == CUDA_SUCCESS ? 0 : byte);
   driver().mem_free.check(result);
 }
 
@@ -74,7 +83,9 @@ Context* active_primary_context(int device) {
   int is_active = 0;
   driver().primary_ctx_get_state(device, &flags, &is_active);
   if (is_active == 0) return nullptr;
-  return state_of(device).primary = &Context::of(device);
+  Context& context = Context::of(device);
+  if (state_of(device).primary.exchange(&context) != &context) keep_spare_byte(context);
+  return &context;
 }
 
 Context* as_primary_context(CUcontext handle) {
@@ -114,7 +125,13 @@ void grant_access(int owner, int peer) {
 }
 
 void wait_as_free_does(int device) {
-  const Context* current = as_primary_context(current_context());
+  const CUcontext handle = current_context();
+  const Context* current = as_primary_context(handle);
+  // Virtual memory also serves a context that the program has made itself.
+  if (const std::optional<int> own = current == nullptr ? device_of(handle) : std::nullopt) {
+    const Context* primary = active_primary_context(*own);
+    if (primary == nullptr || !has_open_capture(*primary)) driver().ctx_synchronize();
+  }
   for (int gpu = 0; gpu < driver().device_count; ++gpu) {
     const bool may_use_it = gpu == device || (current != nullptr && gpu == current->device()) ||
                             state_of(device).is_open_to[static_cast<std::size_t>(gpu)];

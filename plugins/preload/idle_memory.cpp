@@ -5,6 +5,7 @@
 #include <weir/resources/default_resource.hpp>
 #include <weir/runtime/held_stream.hpp>
 
+#include "plugins/frameworks/framework.hpp"
 #include "plugins/preload/contexts.hpp"
 #include "plugins/preload/overrides.hpp"
 #include "pools/pages/range.hpp"
@@ -13,12 +14,16 @@
 namespace weir::preload {
 
 bool release_idle_memory() {
-  if (detail::process_is_exiting) return false;
   bool has_released = false;
   for (const int device : gpus_in_use()) {
     const Resource& resource = default_resource(Device{device});
     const std::size_t held = resource.statistics().held_bytes;
     resource.trim();
+    // The last frees of a quiet stream have no event, and the program cannot call reclaim().
+    if (resource.statistics().pending_bytes != 0 &&
+        detail::reclaim_unless_capturing(resource, Device{device})) {
+      resource.trim();
+    }
     has_released |= resource.statistics().held_bytes < held;
   }
   return has_released;

@@ -5,7 +5,8 @@
 
 namespace weir::preload {
 
-/// Trims the default resources, and returns whether any memory went back.
+/// Trims the default resources, and returns whether any memory went back. It also works
+/// at exit, as a driver that has just refused a request is still alive.
 bool release_idle_memory();
 
 /// Makes a driver call that takes GPU memory, and again after a trim if there was too little.

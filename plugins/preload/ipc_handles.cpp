@@ -209,7 +209,8 @@ CUresult open_handle(PFN_cuIpcOpenMemHandle_v11000 next, CUdeviceptr* address, C
   }
 
   const Descriptor descriptor = handle.expand();
-  const Device origin = detail::find_exporters_gpu(descriptor);
+  // CUDA opens the memory of a GPU that this process does not see. The driver then checks the path.
+  const Device origin = detail::find_visible_gpu(descriptor.gpu).value_or(Device{*user});
   if (origin != Device{*user} && !detail::can_access_peer(Device{*user}, origin))
     return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
   std::list<OpenHandle> opened{
@@ -239,10 +240,6 @@ CUresult close_handle(PFN_cuIpcCloseMemHandle_v4010 next, CUdeviceptr address) {
     remove_allocation(each.allocation);
     wait_as_free_does(each.allocation.device);
   }
-  // Virtual memory also serves a context that the program has made itself.
-  const CUcontext current = current_context();
-  if (!closed->empty() && current != nullptr && as_primary_context(current) == nullptr)
-    detail::driver().ctx_synchronize();
   std::move(leak).Cancel();
   return CUDA_SUCCESS;
 }

@@ -34,6 +34,7 @@ namespace weir {
 namespace {
 
 struct Slot {
+  std::atomic<bool> has_fallen_back{false};
   std::atomic<const Resource*> present{nullptr};
   /// A second maker would truncate the log, and take the initial size again. Only threads that
   /// cannot go on without the resource wait here.
@@ -120,7 +121,11 @@ std::string spec_for(Device device, std::string spec) {
   refuse_device(settings, "each GPU gets its own resource");
   if (kind == "host") throw InvalidArgument{"a GPU cannot use `host` memory. Choose `pinned`"};
   absl::StrAppend(&spec, ",device=", device.ordinal());
-  if (kind == "device") spec += heap_settings_for(device, settings);
+  if (kind == "device") {
+    const std::string added = heap_settings_for(device, settings);
+    slot_of(device).has_fallen_back = added == ",stitch=false";
+    spec += added;
+  }
   if (const auto log = settings.text("log")) spec += ",log=" + log_path_for(device, *log);
   return spec;
 }
@@ -171,6 +176,8 @@ const Resource& detail::default_pinned(Device first_user) {
   static const auto* const resource = new Resource{make()};
   return *resource;
 }
+
+bool detail::has_fallen_back_to_extents(Device device) { return slot_of(device).has_fallen_back; }
 
 void detail::open_default_heaps() {
   // With no driver loaded there is no heap yet.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,11 +57,54 @@ for function in (
     find("cuMemAlloc", through=find("cuGetProcAddress")),  # As the runtime does.
     cuda.cuMemAlloc_v2,
     ctypes.CDLL("libcuda.so").cuMemAlloc_v2,
-    ctypes.CDLL(None).cuMemAlloc_v2,  # As the loader binds a program that links the driver.
 ):
     allocate(2**20, function)
 """
-    assert peaks(python(*PRELOAD, "--json", "-", "-c", PROGRAM + code)) == [5 * MIB]
+    assert peaks(python(*PRELOAD, "--json", "-", "-c", PROGRAM + code)) == [4 * MIB]
+
+
+def compiled(folder, name, source, *options):
+    if shutil.which("cc") is None:
+        pytest.skip("needs a C compiler")
+    command = ["cc", "-xc", "-", "-xnone", "-o", folder / name, *options]
+    subprocess.run(command, input=source, text=True, check=True)
+    return folder / name
+
+
+def test_a_program_that_links_the_driver_gets_the_heap_or_a_warning(gpu, python, tmp_path):
+    source = """
+        #include <dlfcn.h>
+        int cuGetProcAddress_v2();
+        int main(void) {
+          void* address;
+          cuGetProcAddress_v2("cuInit", &address, 12000, 0L, 0L);
+          return dlsym(0, "weir_preload_get_proc_address") != 0 ? 7 : 0;
+        }"""
+    real = next(line for line in Path("/proc/self/maps").read_text().split() if "libcuda." in line)
+    program = compiled(tmp_path, "program", source, real, "-ldl")
+    assert python(*PRELOAD, program, status=7).stderr == ""
+    bypassed = python(*PRELOAD, "env", f"LD_LIBRARY_PATH={Path(real).parent}", program)
+    assert "keeps CUDA's allocator" in bypassed.stderr
+
+
+def test_a_library_may_name_its_own_pointers_like_the_driver_s_functions(gpu, python, tmp_path):
+    source = "void* cuMemAlloc_v2; void load(void) { cuMemAlloc_v2 = 0; }"
+    library = compiled(tmp_path, "wrangler.so", source, "-shared", "-fPIC")
+    python(*PRELOAD, "-c", f"import ctypes; ctypes.CDLL('{library}').load()")
+
+
+def test_a_program_with_another_release_of_the_library_keeps_the_driver(gpu, python, tmp_path):
+    old = compiled(tmp_path, "old.so", "", "-shared", f"-Wl,-soname,{_paths.LIBRARY.name}")
+    code = PROGRAM + f"ctypes.CDLL('{old}'); start(); allocate(2**20)"
+    assert "another release" in python(*PRELOAD, sys.executable, "-I", "-c", code).stderr
+
+
+def test_gpus_with_no_path_between_them_keep_the_driver(gpu, python):
+    if not driver.is_simulated():
+        pytest.skip("needs the simulated driver")
+    code = PROGRAM + "start(); allocate(2**20)"
+    result = python(*PRELOAD, "--json", "-", "-c", code, WEIR_SIM_MISSING="peer")
+    assert peaks(result) == [0] and "leaves GPU 0 to CUDA's allocator" in result.stderr
 
 
 def test_any_other_symbol_is_the_driver_s_own(gpu, python):
@@ -95,7 +139,7 @@ def test_a_script_may_replace_the_library_path(gpu, python):
 
 def test_the_package_has_the_shim():
     """The other tests of it need a driver, and the wheel's have none."""
-    for name in ("libweir-preload.so", "libweir-driver.so"):
+    for name in ("libweir-preload.so", "libweir-driver.so", "libweir-loader.so"):
         assert (_paths.LIBRARY.parent / "weir" / name).is_file()
 
 

@@ -21,6 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* loader_name = "libweir-loader.so";
+
 Environment present_environment() {
   Environment all;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -84,12 +86,15 @@ fs::path link_together(const fs::path& shim, const fs::path& driver) {
   if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 022) != 0)
     throw refuse("it is not this user's alone");
   for (const auto& [name, target] :
-       {std::pair{"libweir-driver.so", driver}, {"libcuda.so", shim}, {"libcuda.so.1", shim}}) {
+       {std::pair{"libweir-driver.so", driver},
+        {"libcuda.so", shim},
+        {"libcuda.so.1", shim},
+        {loader_name, shim.parent_path() / loader_name}}) {
     // Another rank may make the same link at the same time.
     fs::create_symlink(target, folder / name, error);
     if (fs::read_symlink(folder / name, error) != target) throw refuse("it cannot have links");
   }
-  return folder / "libcuda.so.1";
+  return folder;
 }
 
 void add_to_list(const char* variable, const std::string& before, const std::string& after) {
@@ -113,9 +118,12 @@ Environment preload_in_children() {
   const std::optional<fs::path> driver = find_driver();
   if (!driver) return {};
   Environment before = present_environment();
-  // It comes last, so that another library that wraps the driver's calls reaches it.
-  add_to_list("LD_PRELOAD", "", link_together(find_shim(), *driver));
-  // AddressSanitizer would refuse to start behind it, though it replaces nothing of the C library.
+  const fs::path folder = link_together(find_shim(), *driver);
+  // The path serves programs that link the driver. The loader serves those that open it, also where
+  // a script has changed the path.
+  add_to_list("LD_LIBRARY_PATH", folder, "");
+  add_to_list("LD_PRELOAD", "", folder / loader_name);
+  // AddressSanitizer would refuse to start behind it, though it replaces nothing.
   add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", "");
   configure_jax();
   detail::configure_other_libraries_for_preload();

@@ -19,9 +19,16 @@ target_link_options(weir_preload PRIVATE
                     LINKER:-soname,libcuda.so.1,-Bsymbolic,--disable-new-dtags,-z,nodelete)
 set_target_properties(weir_preload PROPERTIES OUTPUT_NAME weir-preload CXX_VISIBILITY_PRESET hidden
                       VISIBILITY_INLINES_HIDDEN ON BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
-add_dependencies(weir_preload weir)
 
-foreach(target weir_driver_alias weir_preload)
+add_library(weir_preload_loader MODULE loader.cpp)
+target_compile_options(weir_preload_loader PRIVATE -fno-exceptions)
+target_link_libraries(weir_preload_loader PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(weir_preload_loader PROPERTIES OUTPUT_NAME weir-loader
+                      CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+add_dependencies(weir_preload weir weir_preload_loader)
+
+set(parts weir_driver_alias weir_preload weir_preload_loader)
+foreach(target ${parts})
   set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weir)
   # Programs with no sanitizer load them too.
   set_target_properties(${target} PROPERTIES WEIR_UNSANITIZED ON)
@@ -29,8 +36,8 @@ foreach(target weir_driver_alias weir_preload)
 endforeach()
 
 if(SKBUILD)
-  install(TARGETS weir_driver_alias weir_preload LIBRARY DESTINATION weir/lib/weir)
+  install(TARGETS ${parts} LIBRARY DESTINATION weir/lib/weir)
 elseif(WEIR_INSTALL)
   include(GNUInstallDirs)
-  install(TARGETS weir_driver_alias weir_preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/weir)
+  install(TARGETS ${parts} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/weir)
 endif()

@@ -1,4 +1,4 @@
-// The library that `weir run --preload` preloads. Its soname is libcuda.so.1, so programs link to
+// The library that `weir run --preload` has loaded first. Its soname is libcuda.so.1, so programs link to
 // it and dlopen it in the driver's place. It depends on the driver under another name, which makes
 // the loader find there every symbol that is not defined here.
 //
@@ -56,8 +56,16 @@ const Overrides* overrides_in(void* library) {
 
 const Overrides* load_overrides() {
   // A libweir that the program has loaded comes first, so that the two have one heap.
-  if (const Overrides* found = overrides_in(dlopen(WEIR_LIBRARY, RTLD_NOW | RTLD_NOLOAD)))
-    return found;
+  static constexpr Overrides none{};
+  if (void* loaded = dlopen(WEIR_LIBRARY, RTLD_NOW | RTLD_NOLOAD)) {
+    if (const Overrides* found = overrides_in(loaded)) return found;
+    // A second copy would bind to this one's functions.
+    std::fputs(
+        "weir: this process keeps CUDA's allocator, as it has loaded another release of libweir. "
+        "Start it with the `weir` command of the release that it links\n",
+        stderr);
+    return &none;
+  }
   Dl_info self{};
   dladdr(reinterpret_cast<void*>(&load_overrides), &self);
   std::array<char, PATH_MAX + sizeof "/../" WEIR_LIBRARY> path{};
@@ -68,7 +76,6 @@ const Overrides* load_overrides() {
   const char* cause = dlerror();
   std::fprintf(stderr, "weir: this process keeps CUDA's allocator, as libweir did not load: %s\n",
                cause != nullptr ? cause : "it was moved or replaced");
-  static constexpr Overrides none{};
   return &none;
 }
 

@@ -129,6 +129,20 @@ TEST_F(LikeTheDriver, AFreeInRelaxedModeWaitsAndSparesACapture) {
   check(cuda().mem_free(after));
 }
 
+TEST_F(LikeTheDriver, AFreeBesideACaptureNeedsNoMemory) {
+  WEIR_REQUIRE_SIM();
+  if (!in_child({"WEIR_SIM_DEVICE_MIB=64"})) return;
+  RawStream captured;
+  std::vector<CUdeviceptr> blocks;
+  for (CUdeviceptr address = 0; cuda().mem_alloc(&address, 2_MiB) == CUDA_SUCCESS;)
+    blocks.push_back(address);
+  ASSERT_FALSE(blocks.empty());
+  RawCapture capture{captured};
+  const RelaxedScope relaxed;
+  for (const CUdeviceptr address : blocks) EXPECT_EQ(cuda().mem_free(address), CUDA_SUCCESS);
+  EXPECT_EQ(capture.end(), CUDA_SUCCESS);
+}
+
 TEST_F(LikeTheDriver, AGlobalCaptureRefusesPlainCalls) {
   RawStream stream;
   CUdeviceptr address = allocate(1_MiB);

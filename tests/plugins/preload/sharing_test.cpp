@@ -227,7 +227,9 @@ TEST_F(Preloaded, AHeapOfExtentsHasHandlesToo) {
 TEST_F(LikeTheDriver, AProcessWithoutWeirGetsAnErrorForWeirsHandleButCanSendItsOwn) {
   if (!is_preloaded() && std::getenv("WEIR_TEST_PARTNER") == nullptr) GTEST_SKIP();
   const std::string preload = is_preloaded() ? std::getenv("LD_PRELOAD") : "";
+  const std::string path = is_preloaded() ? std::getenv("LD_LIBRARY_PATH") : "";
   unsetenv("LD_PRELOAD");
+  setenv("LD_LIBRARY_PATH", path.substr(std::min(path.find(':'), path.size())).c_str(), 1);
   const Partner plain{[](const Line& line) {
     ASSERT_FALSE(is_preloaded());
     CUdeviceptr address = 0;
@@ -238,6 +240,7 @@ TEST_F(LikeTheDriver, AProcessWithoutWeirGetsAnErrorForWeirsHandleButCanSendItsO
     line.await();
   }};
   setenv("LD_PRELOAD", preload.c_str(), 1);
+  setenv("LD_LIBRARY_PATH", path.c_str(), 1);
   const CUdeviceptr own = allocate(4_MiB);
   send_handle(plain, handle_of(own));
   const CUdeviceptr theirs = open_handle(receive_handle(plain));
