@@ -22,6 +22,11 @@
 #include "pools/pages/linux_memory.hpp"
 #include "runtime/support/report.hpp"
 
+// The headers of glibc 2.28 are older than this call. It has one number on every architecture.
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+
 namespace weir::detail {
 namespace {
 
