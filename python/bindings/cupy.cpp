@@ -21,6 +21,13 @@ nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+/// Python's stable ABI hides the fields of a type.
+template <class Function>
+Function slot_of(nb::handle type, int slot) {
+  return reinterpret_cast<Function>(
+      PyType_GetSlot(reinterpret_cast<PyTypeObject*>(type.ptr()), slot));
+}
+
 /// What weir's subclass adds to cupy.cuda.BaseMemory, whose size is known only at run time.
 struct MemoryFields {
   ArrayBlock block;
@@ -41,7 +48,7 @@ class Attribute {
 
  private:
   nb::object descriptor_;
-  descrsetfunc set_ = Py_TYPE(descriptor_.ptr())->tp_descr_set;
+  descrsetfunc set_ = slot_of<descrsetfunc>(descriptor_.type(), Py_tp_descr_set);
 };
 
 /// What is needed of CuPy. It is never destroyed, since arrays can outlive the interpreter.
@@ -56,6 +63,7 @@ struct Cupy {
   Attribute memory_size;
   Attribute memory_device_id;
   nb::object memory_class;
+  newfunc new_memory = nullptr;
   std::size_t fields_offset = 0;
   /// Set while any thread has a memory hook, which Python code then calls.
   nb::object free_with_hooks = nb::none();
@@ -102,7 +110,8 @@ void finalize_memory(PyObject* memory) noexcept {
   const ArrayPool* pool = fields_of(memory).block.pool;
   if (pool == nullptr) return;
   if (!cupy->free_with_hooks.is_none() && !pool->is_pinned() && Py_IsInitialized() != 0) {
-    const nb::object done = nb::steal(PyObject_CallOneArg(cupy->free_with_hooks.ptr(), memory));
+    const nb::object done =
+        nb::steal(PyObject_CallFunctionObjArgs(cupy->free_with_hooks.ptr(), memory, nullptr));
     if (!done.is_valid()) PyErr_WriteUnraisable(memory);
   }
   try {
@@ -130,6 +139,7 @@ void connect_cupy(nb::handle cuda, std::uintptr_t default_stream) {
                    static_cast<int>(found->fields_offset + sizeof(MemoryFields)), 0,
                    Py_TPFLAGS_DEFAULT, slots.data()};
   found->memory_class = checked(PyType_FromSpecWithBases(&spec, base.ptr()));
+  found->new_memory = slot_of<newfunc>(found->memory_class, Py_tp_new);
   cupy = found;
 }
 
@@ -156,13 +166,13 @@ struct Allocator {
                       nb::handle device) const {
     if (!cupy->dropped.empty()) free_dropped();
     auto* type = reinterpret_cast<PyTypeObject*>(cupy->memory_class.ptr());
-    const nb::object memory = checked(type->tp_new(type, cupy->no_arguments.ptr(), nullptr));
+    const nb::object memory = checked(cupy->new_memory(type, cupy->no_arguments.ptr(), nullptr));
     cupy->memory_device_id.set(memory, device);
     cupy->memory_size.set(memory, size);
     MemoryFields& fields = *new (&fields_of(memory)) MemoryFields;
     if (bytes != 0) {
-      nb::object stream =
-          checked(PyObject_CallOneArg(cupy->get_current_stream.ptr(), device.ptr()));
+      nb::object stream = checked(
+          PyObject_CallFunctionObjArgs(cupy->get_current_stream.ptr(), device.ptr(), nullptr));
       const auto [handle, is_foreign] = describe(stream);
       fields.block = pool.allocate(bytes, handle, is_foreign);
       if (pool.needs_stream(fields.block)) fields.stream = stream.release().ptr();
@@ -204,7 +214,7 @@ std::array<Allocator*, 2> allocators{};
 template <bool IsPinned>
 PyObject* call_malloc(PyObject* /*pool*/, PyObject* const* arguments, Py_ssize_t count,
                       PyObject* names) {
-  if (count + (names != nullptr ? PyTuple_GET_SIZE(names) : 0) != 1) {
+  if (count + (names != nullptr ? PyTuple_Size(names) : 0) != 1) {
     return PyErr_Format(PyExc_TypeError, "malloc() takes one argument, the size");
   }
   try {
@@ -250,10 +260,12 @@ void set_class(nb::handle object, nb::type_object subclass) {
   PyTypeObject* before = Py_TYPE(object.ptr());
   auto* after = reinterpret_cast<PyTypeObject*>(subclass.ptr());
   constexpr unsigned long collected = Py_TPFLAGS_HAVE_GC;
-  if (PyType_IsSubtype(after, before) == 0 || after->tp_basicsize != before->tp_basicsize ||
-      after->tp_dictoffset != before->tp_dictoffset ||
-      after->tp_weaklistoffset != before->tp_weaklistoffset ||
-      (after->tp_flags & collected) != (before->tp_flags & collected)) {
+  const auto differs = [&](const char* name) {
+    return subclass.attr(name).not_equal(object.type().attr(name));
+  };
+  if (PyType_IsSubtype(after, before) == 0 || differs("__basicsize__") ||
+      differs("__dictoffset__") || differs("__weakrefoffset__") ||
+      (PyType_GetFlags(after) & collected) != (PyType_GetFlags(before) & collected)) {
     throw NotSupported{"weir cannot take over this CuPy's memory pools. Use CuPy 13 or 14"};
   }
   Py_SET_TYPE(object.ptr(), reinterpret_cast<PyTypeObject*>(subclass.release().ptr()));
