@@ -61,15 +61,21 @@ const char* weir_last_error(void);
 weir_status weir_set_error_handler(void (*handler)(const char* message, void* context),
                                    void* context);
 
+/* The number of GPUs; 0 without a usable driver. */
+int weir_device_count(void);
+
 /* Resources. A failed call leaves its result untouched. */
 
 /* `spec` is text such as "device,limit=8GiB". */
 weir_status weir_resource_create(const char* spec, weir_resource** result);
 /* A new handle to the default resource of a GPU. */
 weir_status weir_default_resource(int device, weir_resource** result);
+/* Blocks of the old default are still freed to the old one. */
 weir_status weir_set_default_resource(int device, const weir_resource* resource);
 /* Ends a handle, which may be null. Free a resource's blocks before its last handle ends. */
 void weir_resource_destroy(weir_resource* resource);
+/* Its kind, such as "device". The text lasts as long as the handle. */
+weir_status weir_resource_name(const weir_resource* resource, const char** result);
 
 /* An `alignment` of 0 is 256. The result is null for 0 bytes. */
 weir_status weir_allocate(const weir_resource* resource, size_t bytes, weir_stream stream,
@@ -85,6 +91,8 @@ weir_status weir_use_on(void* pointer, weir_stream stream);
  * the loaded library does not know are set to 0. */
 weir_status weir_get_statistics(const weir_resource* resource, weir_statistics* result,
                                 size_t size);
+/* The most that one request could get now. */
+weir_status weir_largest_request(const weir_resource* resource, size_t* result);
 /* The bytes that were requested for the live block that starts at `pointer`, or 0 if the resource
  * has none there. It takes any pointer. */
 weir_status weir_block_size(const weir_resource* resource, const void* pointer, size_t* result);
@@ -92,6 +100,7 @@ weir_status weir_block_size(const weir_resource* resource, const void* pointer, 
 weir_status weir_owns(const weir_resource* resource, const void* pointer, int* result);
 /* Changes the limit, and trims a heap to it. Live blocks stay, even beyond it. SIZE_MAX is none. */
 weir_status weir_set_limit(const weir_resource* resource, size_t limit);
+/* Sets the peaks of the statistics to the present figures. */
 weir_status weir_reset_peaks(const weir_resource* resource);
 /* Gives idle memory back to the system, down to `keep` held bytes. */
 weir_status weir_trim(const weir_resource* resource, size_t keep);

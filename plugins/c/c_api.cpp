@@ -18,6 +18,7 @@
 
 struct weir_resource {
   weir::Resource resource;
+  std::string name = resource.name();
 };
 
 namespace {
@@ -65,6 +66,8 @@ weir_status weir_set_error_handler(void (*handler)(const char*, void*), void* co
   });
 }
 
+int weir_device_count() { return weir::Device::count(); }
+
 weir_status weir_resource_create(const char* spec, weir_resource** result) {
   return status_of([&] {
     not_null(result, "result");
@@ -84,6 +87,11 @@ weir_status weir_set_default_resource(int device, const weir_resource* resource)
 }
 
 void weir_resource_destroy(weir_resource* resource) { delete resource; }
+
+weir_status weir_resource_name(const weir_resource* resource, const char** result) {
+  return status_of(
+      [&] { *not_null(result, "result") = not_null(resource, "resource")->name.c_str(); });
+}
 
 weir_status weir_allocate(const weir_resource* resource, size_t bytes, weir_stream stream,
                           size_t alignment, void** result) {
@@ -115,6 +123,10 @@ weir_status weir_get_statistics(const weir_resource* resource, weir_statistics* 
                               from.peak_spilled_bytes};
     copy_fields(all, result, size);
   });
+}
+
+weir_status weir_largest_request(const weir_resource* resource, size_t* result) {
+  return status_of([&] { *not_null(result, "result") = behind(resource).largest_request(); });
 }
 
 weir_status weir_block_size(const weir_resource* resource, const void* pointer, size_t* result) {

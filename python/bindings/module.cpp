@@ -88,10 +88,15 @@ void bind_resource(nb::module_& module) {
       .def_static(
           "default", [](int device) { return Resource{default_resource(Device{device})}; },
           Unlocked{})
+      .def(
+          "make_default",
+          [](const Resource& self, int device) { set_default_resource(Device{device}, self); },
+          Unlocked{})
       .def_prop_ro("name", &Resource::name)
       .def_prop_ro("attributes", &Resource::attributes)
       .def("is_same", [](const Resource& self, const Resource& other) { return self == other; })
       .def("statistics", statistics_of)
+      .def("largest_request", &Resource::largest_request, Unlocked{})
       .def("reset_peaks", &Resource::reset_peaks, Unlocked{})
       .def("block_size",
            [](const Resource& self, std::uintptr_t pointer) {
@@ -156,6 +161,8 @@ void bind_stream(nb::module_& module) {
       .def_prop_ro("device", [](const Stream& self) { return self.device().ordinal(); })
       .def_prop_ro("is_gone", [](const Stream& self) { return !detail::unless_reset(self); })
       .def("require_alive", [](const Stream& self) { detail::require_alive(self); })
+      .def("is_capturing", &Stream::is_capturing, Unlocked{})
+      .def("is_done", &Stream::is_done, Unlocked{})
       .def("synchronize", &Stream::synchronize, Unlocked{})
       .def("wait", [](const Stream& self, nb::handle other) {
         const detail::HeldStream earlier{stream_ref(other), self.device().ordinal()};

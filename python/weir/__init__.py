@@ -11,7 +11,7 @@ from ._buffer import Buffer
 from ._debugging import check_memory, report_leaks, scope
 from ._errors import CaptureError, DriverError, Error, InvalidArgument, NotSupported, OutOfMemory
 from ._regions import RegionStatistics, region, region_statistics, sleep, wake
-from ._resource import Resource, Statistics, default_resource, device_count
+from ._resource import Resource, Statistics, default_resource, device_count, set_default_resource
 from ._stream import Stream
 
 __version__ = _core.version
@@ -34,6 +34,7 @@ __all__ = [
     "region_statistics",
     "report_leaks",
     "scope",
+    "set_default_resource",
     "sleep",
     "wake",
 ]

@@ -40,17 +40,25 @@ class Buffer(_core.BufferProtocol):
     """`size` bytes for the work that is queued on `stream` from now on, freed in stream order.
 
     The default is the legacy stream of the memory's GPU, and no stream for `host` memory. A stream
-    object is kept alive; an integer handle must be alive at the free.
+    object is kept alive; an integer handle must be alive at the free. `alignment` is a power of two.
     """
 
     _block: _core.Block | None = None
 
-    def __init__(self, resource: Resource, size: int, stream: StreamLike | None = None) -> None:
+    def __init__(
+        self,
+        resource: Resource,
+        size: int,
+        stream: StreamLike | None = None,
+        *,
+        alignment: int = 256,
+    ) -> None:
         if not isinstance(resource, Resource):
             raise TypeError(f"a Buffer comes from a weir.Resource, not from {resource!r}")
         native = resource._native
         on = (_default_stream(native.attributes), None) if stream is None else resolve(stream)
-        self._block = _core.Block(native, in_range("a size", size), *on)
+        alignment = in_range("an alignment", alignment)
+        self._block = _core.Block(native, in_range("a size", size), *on, alignment)
 
     @classmethod
     def from_dlpack(cls, tensor: _Tensor, stream: StreamLike | None = None) -> Buffer:
@@ -99,6 +107,7 @@ class Buffer(_core.BufferProtocol):
 
     @property
     def kind(self) -> Literal["host", "pinned", "device", "managed"]:
+        """The kind of its memory."""
         return self._open.attributes.kind
 
     @property
@@ -109,6 +118,7 @@ class Buffer(_core.BufferProtocol):
 
     @property
     def closed(self) -> bool:
+        """Whether close() has been called."""
         return self._block is None
 
     def use_on(self, stream: StreamLike) -> None:

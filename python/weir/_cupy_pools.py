@@ -67,6 +67,9 @@ class _Allocator:
         limit = self.usage().limit
         return 0 if limit == _UNLIMITED else limit
 
+    def has_used(self, device: int) -> bool:
+        return device in self._pools
+
     def _pool(self) -> _core.ArrayPool:
         device = cuda.runtime.getDevice()
         if device not in self._pools:

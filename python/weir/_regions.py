@@ -60,4 +60,5 @@ def wake(*regions: str, keep_host_copy: bool = False) -> None:
 
 
 def region_statistics(name: str) -> RegionStatistics:
+    """The figures of the region `name`."""
     return RegionStatistics(*_core.region_statistics(_checked(name)))

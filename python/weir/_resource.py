@@ -2,11 +2,12 @@
 
 import contextlib
 import gc
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import _core
-from ._errors import OutOfMemory, in_range
+from ._errors import Error, InvalidArgument, OutOfMemory, in_range
 
 # What the frameworks' own allocators give, and a texture over an array needs.
 TEXTURE_ALIGNMENT = 512
@@ -50,12 +51,19 @@ class Resource:
 
     @property
     def name(self) -> str:
+        """Its kind, such as "device"."""
         return self._native.name
 
     def statistics(self) -> Statistics:
+        """Its figures at this moment."""
         return Statistics(**self._native.statistics())
 
+    def largest_request(self) -> int:
+        """The most that one request could get now."""
+        return self._native.largest_request()
+
     def reset_peaks(self) -> None:
+        """Sets the peaks of the statistics to the present figures."""
         self._native.reset_peaks()
 
     def block_size(self, pointer: int) -> int:
@@ -115,6 +123,35 @@ def default_resource(device: int | None = None) -> Resource:
     resource = Resource.__new__(Resource)
     resource._native = _core.Resource.default(ordinal(device))
     return resource
+
+
+def set_default_resource(device: int | None, resource: Resource) -> None:
+    """Replaces a GPU's default resource in this process. Live blocks return to the old one.
+
+    Call it before PyTorch starts CUDA and before CuPy's first array on that GPU, since both keep
+    the resource that they begin with.
+    """
+    if not isinstance(resource, Resource):
+        raise TypeError(f"a default must be a weir.Resource, not {resource!r}")
+    memory = resource._native.attributes
+    if memory is not None and memory.kind == "host":
+        raise InvalidArgument("a GPU cannot use `host` memory. Choose `pinned`")
+    gpu = ordinal(device)
+    if framework := _framework_with_default(gpu):
+        raise Error(
+            f"set_default_resource() came too late: {framework} has begun with the present default, "
+            "and would keep it. Call this earlier, or set WEIR_CONF. Resource.set_limit() works at "
+            "any time"
+        )
+    resource._native.make_default(gpu)
+
+
+def _framework_with_default(device: int) -> str | None:
+    backend = sys.modules.get("weir.torch")
+    if backend and backend.is_active() and sys.modules["torch"].cuda.is_initialized():
+        return "PyTorch"
+    pools = sys.modules.get("weir._cupy_pools")
+    return "CuPy" if pools and pools.device_allocator.has_used(device) else None
 
 
 def allocate(

@@ -41,13 +41,24 @@ class Stream:
 
     @property
     def handle(self) -> int:
+        """The CUstream, as an integer."""
         return self._native.handle
 
     @property
     def device(self) -> int:
+        """The number of its GPU."""
         return self._native.device
 
+    def is_capturing(self) -> bool:
+        """Whether its work is being captured into a graph."""
+        return self._native.is_capturing()
+
+    def is_done(self) -> bool:
+        """Whether all queued work has finished. It raises CaptureError during a capture."""
+        return self._native.is_done()
+
     def synchronize(self) -> None:
+        """Waits for all queued work. It raises CaptureError during a capture."""
         self._native.synchronize()
 
     def wait(self, other: StreamLike) -> None:

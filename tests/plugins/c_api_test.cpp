@@ -63,6 +63,27 @@ TEST(CInterface, KnowsItsBlocksAndChangesItsLimit) {
   weir_resource_destroy(host);
 }
 
+TEST(CInterface, NamesAResourceAndItsLargestRequest) {
+  EXPECT_EQ(weir_device_count(), Device::count());
+  weir_resource* host = nullptr;
+  ASSERT_EQ(weir_resource_create("host,limit=64MiB", &host), WEIR_SUCCESS);
+  const char* name = nullptr;
+  ASSERT_EQ(weir_resource_name(host, &name), WEIR_SUCCESS);
+  EXPECT_STREQ(name, "host");
+  EXPECT_EQ(weir_resource_name(nullptr, &name), WEIR_ERROR_INVALID_ARGUMENT);
+
+  std::size_t largest = 0;
+  void* block = nullptr;
+  ASSERT_EQ(weir_largest_request(host, &largest), WEIR_SUCCESS);
+  EXPECT_EQ(largest, 64_MiB);
+  ASSERT_EQ(weir_allocate(host, largest, WEIR_NO_STREAM, 0, &block), WEIR_SUCCESS);
+  ASSERT_EQ(weir_largest_request(host, &largest), WEIR_SUCCESS);
+  EXPECT_EQ(largest, 0U);
+  EXPECT_EQ(weir_largest_request(host, nullptr), WEIR_ERROR_INVALID_ARGUMENT);
+  weir_deallocate(host, block, WEIR_NO_STREAM);
+  weir_resource_destroy(host);
+}
+
 TEST(Plugin, BlocksAreAlignedForTextures) {
   WEIR_REQUIRE_GPU();
   const RawStream stream;

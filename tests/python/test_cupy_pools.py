@@ -245,3 +245,18 @@ def test_a_capture_with_room_to_spare_does_not_wait(cp):
     with driver.stalled(busy):
         stream.begin_capture()
     stream.end_capture()
+
+
+def test_a_default_is_taken_until_the_first_array(cp, python):
+    code = f"""
+        {WITH_CUPY}
+        import pytest, weir
+        memory = weir.Resource("device,limit=64MiB")
+        weir.set_default_resource(0, memory)
+        array = cupy.empty(9)
+        assert memory.owns(array.data.ptr)
+        with pytest.raises(weir.Error, match="too late: CuPy"):
+            weir.set_default_resource(0, weir.Resource("device"))
+        assert weir.default_resource(0) == memory
+        """
+    python("-m", "weir", "run", "-c", code)

@@ -32,7 +32,8 @@ def test_the_library_is_loaded_once():
 def test_the_headers_are_complete():
     if not shutil.which("c++"):
         pytest.skip("needs a C++ compiler")
-    headers = [_paths.INCLUDE / "weir/weir.hpp", *_paths.INCLUDE.glob("weir/plugins/framework.hpp")]
+    headers = [_paths.INCLUDE / "weir/weir.hpp", *_paths.INCLUDE.glob("plugins/frameworks/*.hpp")]
+    assert len(headers) > 1
     command = ["c++", "-std=c++20", "-MM", f"-I{_paths.INCLUDE}", *headers]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
@@ -49,6 +50,21 @@ def test_statistics_follow_the_blocks():
     memory.trim()
     assert memory.statistics().peak_live_bytes == memory.statistics().held_bytes == 0
     assert weir.Resource("host").statistics().limit is None
+
+
+def test_the_largest_request_is_served_and_no_larger_one():
+    memory = weir.Resource("host,limit=64MiB")
+    with weir.Buffer(memory, 16 * MIB):
+        assert memory.largest_request() == 48 * MIB
+        with pytest.raises(weir.OutOfMemory):
+            weir.Buffer(memory, 48 * MIB + 1)
+        assert weir.Buffer(memory, 48 * MIB).size == 48 * MIB
+
+
+def test_a_buffer_takes_an_alignment():
+    memory = weir.Resource("host")
+    buffers = [weir.Buffer(memory, 100, alignment=8192) for _ in range(3)]
+    assert [buffer.pointer % 8192 for buffer in buffers] == [0, 0, 0]
 
 
 def test_out_of_memory_is_a_memory_error_and_passes():
@@ -76,6 +92,9 @@ def test_out_of_memory_is_a_memory_error_and_passes():
         (lambda host: weir.Buffer(host, 1, True), TypeError, "not a stream"),
         (lambda host: weir.Buffer(host, 1, 7), weir.InvalidArgument, "not a stream's handle"),
         (lambda host: weir.default_resource(-1), weir.InvalidArgument, "GPU's number"),
+        (lambda host: weir.Buffer(host, 1, alignment=300), weir.InvalidArgument, "power of two"),
+        (lambda host: weir.set_default_resource(0, host), weir.InvalidArgument, "Choose `pinned`"),
+        (lambda host: weir.set_default_resource(host, 0), TypeError, "weir.Resource"),
         (lambda host: host.trim(-1), weir.InvalidArgument, "keep"),
         (lambda host: pickle.dumps(weir.Buffer(host, 1)), TypeError, "cannot be pickled"),
     ],
@@ -119,6 +138,22 @@ def test_the_default_resource_is_the_c_interface_s(gpu):
     library.weir_free_sync(ctypes.c_void_p(pointer))
     with pytest.raises(weir.InvalidArgument, match="no GPU 99"):
         weir.default_resource(99)
+
+
+def test_a_new_default_serves_the_c_interface(two_gpus, python):
+    code = """
+        import ctypes, pytest, weir
+        from weir._paths import LIBRARY
+        memory = weir.Resource("device,limit=64MiB")
+        weir.set_default_resource(None, memory)
+        assert weir.default_resource(0) == memory
+        malloc = ctypes.CDLL(str(LIBRARY)).weir_malloc_sync
+        malloc.restype = ctypes.c_void_p
+        assert memory.owns(malloc(ctypes.c_size_t(100)))
+        with pytest.raises(weir.InvalidArgument, match="cannot be the default of GPU 1"):
+            weir.set_default_resource(1, memory)
+        """
+    python("-c", code)
 
 
 def test_a_driver_error_has_its_call_and_code(gpu, python):

@@ -43,6 +43,18 @@ def test_every_kind_of_stream_is_understood(memory, dress):
             assert buffer.__cuda_array_interface__["stream"] == seen
 
 
+def test_a_stream_says_whether_it_is_done_or_capturing():
+    stream = weir.Stream()
+    with driver.stalled(stream):
+        assert not stream.is_done()
+    stream.synchronize()
+    assert stream.is_done() and not stream.is_capturing()
+    with driver.captured(stream):
+        assert stream.is_capturing()
+        with pytest.raises(weir.CaptureError):
+            stream.is_done()
+
+
 def test_a_stream_object_lives_until_after_the_free(memory):
     streams = [driver.RawStream(), driver.RawStream()]
     alive = [weakref.ref(stream) for stream in streams]

@@ -93,3 +93,17 @@ def test_the_backend_compiles(folder):
 def test_a_late_call_is_refused(installed_torch):
     late = python("import torch, weir.torch; torch.cuda.init(); weir.torch.install()")
     assert "came too late" in late.communicate()[0]
+
+
+def test_a_default_is_taken_until_cuda_starts(installed_torch):
+    process = python("""if True:
+        import torch, weir, weir.torch
+        weir.torch.install()
+        memory = weir.Resource("device,limit=64MiB")
+        weir.set_default_resource(0, memory)
+        tensor = torch.empty(9, device="cuda")
+        print(memory.owns(tensor.data_ptr()), flush=True)
+        weir.set_default_resource(0, weir.Resource("device"))
+        """)
+    printed = process.communicate()[0]
+    assert "True\n" in printed and "too late: PyTorch" in printed
