@@ -53,7 +53,7 @@ typedef struct weir_statistics {
   size_t peak_spilled_bytes;
 } weir_statistics;
 
-/* That of the library that was loaded. */
+/* The WEIR_ABI_VERSION of the library that was loaded. */
 int weir_abi_version(void);
 /* Why this thread's last failed call failed, or "". It is valid until the next one fails. */
 const char* weir_last_error(void);
@@ -108,7 +108,7 @@ weir_status weir_trim(const weir_resource* resource, size_t keep);
  * may be open, on any thread. */
 weir_status weir_reclaim(const weir_resource* resource);
 
-/* Regions and sleep, as in <weir/resources/regions.hpp>. */
+/* Regions and sleep. They work as in C++. */
 
 /* The fields of weir::RegionStatistics. */
 typedef struct weir_region_statistics {
@@ -141,13 +141,14 @@ weir_status weir_scope_pop(void);
 weir_status weir_check_memory(size_t* result);
 weir_status weir_report_leaks(size_t* result);
 
-/* Plugin entry points, on each GPU's default resource. They return null for 0 bytes and on failure.
- * Hosts seldom ask why, so a failure other than out-of-memory also goes to the error handler.
- * Blocks are aligned as cudaMalloc's are, and frees follow stream order, as cudaFreeAsync's do.
- * That is not enough for PyTorch, which has a backend of its own. */
+/* Plugin entry points. They use each GPU's default resource, and return null for 0 bytes and on
+ * failure. Hosts seldom ask why, so a failure other than out-of-memory also goes to the error
+ * handler. Blocks are aligned as cudaMalloc's are, and frees follow stream order, as
+ * cudaFreeAsync's do. That is not enough for PyTorch, which has a backend of its own. */
 
+/* Like cudaMallocAsync. */
 void* weir_malloc(size_t bytes, int device, weir_stream stream);
-/* `bytes` may be 0 if it is not known. */
+/* Like cudaFreeAsync. `bytes` may be 0 if it is not known. */
 void weir_free(void* pointer, size_t bytes, int device, weir_stream stream);
 
 /* Like cudaMalloc, on the current GPU. */

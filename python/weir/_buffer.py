@@ -40,7 +40,8 @@ class Buffer(_core.BufferProtocol):
     """`size` bytes for the work that is queued on `stream` from now on, freed in stream order.
 
     The default is the legacy stream of the memory's GPU, and no stream for `host` memory. A stream
-    object is kept alive; an integer handle must be alive at the free. `alignment` is a power of two.
+    object is kept alive; an integer handle must be alive at the free.
+    `alignment` is a power of two.
     """
 
     _block: _core.Block | None = None
@@ -56,9 +57,10 @@ class Buffer(_core.BufferProtocol):
         if not isinstance(resource, Resource):
             raise TypeError(f"a Buffer comes from a weir.Resource, not from {resource!r}")
         native = resource._native
-        on = (_default_stream(native.attributes), None) if stream is None else resolve(stream)
+        memory = native.attributes
+        on, owner = (_default_stream(memory), None) if stream is None else resolve(stream)
         alignment = in_range("an alignment", alignment)
-        self._block = _core.Block(native, in_range("a size", size), *on, alignment)
+        self._block = _core.Block(native, in_range("a size", size), on, owner, alignment)
 
     @classmethod
     def from_dlpack(cls, tensor: _Tensor, stream: StreamLike | None = None) -> Buffer:

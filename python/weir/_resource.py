@@ -139,7 +139,7 @@ def set_default_resource(device: int | None, resource: Resource) -> None:
     gpu = ordinal(device)
     if framework := _framework_with_default(gpu):
         raise Error(
-            f"set_default_resource() came too late: {framework} has begun with the present default, "
+            f"set_default_resource() came too late: {framework} already uses the present default, "
             "and would keep it. Call this earlier, or set WEIR_CONF. Resource.set_limit() works at "
             "any time"
         )
