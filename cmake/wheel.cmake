@@ -7,4 +7,7 @@ if(weir_cuda_wheel)
   set(ENV{CUDA_PATH} ${weir_cuda_wheel})
 endif()
 
-execute_process(COMMAND bash ${PROJECT_SOURCE_DIR}/dev fetch COMMAND_ERROR_IS_FATAL ANY)
+# ./dev wheel brings dependencies of its own.
+if(NOT WEIR_DEPS_DIR OR WEIR_DEPS_DIR STREQUAL "${PROJECT_SOURCE_DIR}/.deps")
+  execute_process(COMMAND bash ${PROJECT_SOURCE_DIR}/dev fetch COMMAND_ERROR_IS_FATAL ANY)
+endif()

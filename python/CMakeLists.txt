@@ -1,6 +1,6 @@
 # The Python package: installed into a wheel under pip, and otherwise linked into build/python.
 
-find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 if(Python_FOUND)
   find_package(nanobind 3.1 CONFIG QUIET HINTS ${WEIR_DEPS_DIR}/python-tools ${Python_SITELIB})
 endif()
@@ -13,8 +13,12 @@ if(NOT nanobind_FOUND OR NOT TARGET weir_command)
   return()
 endif()
 
+# pip asks for the stable ABI from Python 3.12, as pyproject.toml says.
+if(SKBUILD_SABI_COMPONENT)
+  set(abi STABLE_ABI)
+endif()
 # A domain of its own keeps weir's settings and exceptions apart from other extensions'.
-nanobind_add_module(weir_python NB_DOMAIN weir NB_SUPPRESS_WARNINGS NOMINSIZE
+nanobind_add_module(weir_python NB_DOMAIN weir NB_SUPPRESS_WARNINGS NOMINSIZE ${abi}
                     bindings/array_pool.cpp bindings/block.cpp bindings/cupy.cpp
                     bindings/debugging.cpp bindings/destroyed_streams.cpp bindings/exchange.cpp
                     bindings/libraries.cpp bindings/module.cpp bindings/regions.cpp)
@@ -27,9 +31,11 @@ set_target_properties(weir_python PROPERTIES OUTPUT_NAME _core UNITY_BUILD ${WEI
                                              LIBRARY_OUTPUT_DIRECTORY ${package})
 add_dependencies(weir_python weir_command)
 # Its warnings are not ours to mend.
-target_compile_options(nanobind-static PRIVATE -w)
-set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ${WEIR_UNITY}
-                                                 UNITY_BUILD_BATCH_SIZE 0)
+get_target_property(nanobind weir_python LINK_LIBRARIES)
+list(FILTER nanobind INCLUDE REGEX ^nanobind-static)
+target_compile_options(${nanobind} PRIVATE -w)
+set_target_properties(${nanobind} PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ${WEIR_UNITY}
+                                             UNITY_BUILD_BATCH_SIZE 0)
 
 if(NOT SKBUILD)
   # Links, so that an edit needs no build.
@@ -58,7 +64,7 @@ install(TARGETS weir_python LIBRARY DESTINATION weir)
 install(CODE "set(programs [[$<TARGET_FILE:weir_command>]])")
 install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/install_carried.cmake)
 
-# The PyTorch backend is compiled against these on the user's machine.
+# Where no prebuilt PyTorch backend fits, one is compiled against these on the user's machine.
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION weir)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/plugins/frameworks DESTINATION weir/include/plugins
         FILES_MATCHING PATTERN *.hpp)

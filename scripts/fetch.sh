@@ -50,12 +50,16 @@ quietly() {
 # The functions below run as conditions, where `set -e` is off, so each step checks its own status.
 
 # apt_unpack FOLDER PACKAGE...: unpacks the packages, and what they need that the system lacks.
+# With `foreign` set to an architecture, they are that one's, of which the system has nothing.
 apt_unpack() {
   have apt-get && have dpkg-deb || return 1
-  local folder=$1 work=$deps/apt needed file
+  local folder=$1 work=$deps/apt${foreign:+-$foreign} needed file
   shift
   local options=(-o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache"
     -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)")
+  if [[ -n ${foreign:-} ]]; then
+    options+=(-o "APT::Architecture=$foreign" -o "APT::Architectures=$foreign" -o Dir::State::status=/dev/null)
+  fi
   rm -rf "$work/debs"
   mkdir -p "$folder" "$work"/{lists/partial,cache/archives/partial,debs}
   # One unreachable source fails the update, though the others may have all that is needed.
@@ -107,7 +111,7 @@ pip_unpack() {
   local folder=$deps/$1
   shift
   [[ -f $folder/pins && $(<"$folder/pins") == "$*" ]] && return
-  say "fetching wheels into .deps/${folder##*/}"
+  say "fetching wheels into .deps/${folder#"$deps"/}"
   rm -rf "$folder"
   quietly run_python -m pip install --only-binary :all: --target "$folder" "$@" &&
     echo "$*" >"$folder/pins"
@@ -131,6 +135,20 @@ fetch_rmm_next() {
 fetch_python_tools() {
   pip_unpack python-tools "${python_wheels[@]}" ||
     say "could not fetch nanobind and pytest; going on without the Python package"
+}
+
+# conda_install NAME PACKAGE...: makes .deps/NAME an environment with these packages of conda-forge.
+conda_install() {
+  local folder=$deps/$1 client
+  shift
+  [[ -f $folder/pins && $(<"$folder/pins") == "$*" ]] && return
+  client=$(command -v micromamba || command -v mamba || command -v conda) ||
+    die "this needs packages of conda-forge: $*. Install micromamba, mamba or conda."
+  say "fetching packages of conda-forge into .deps/${folder#"$deps"/}"
+  rm -rf "$folder"
+  quietly "$client" create --yes --prefix "$folder" --override-channels --channel conda-forge "$@" ||
+    die "could not fetch $* from conda-forge. Check the network."
+  echo "$*" >"$folder/pins"
 }
 
 # Sets `missing` to those of the named packages that the build would not find.

@@ -1,4 +1,4 @@
-"""Compiles the backend against the user's PyTorch, whose interface changes in every release."""
+"""Gets a backend for the user's PyTorch, whose interface changes in every release."""
 
 import fcntl
 import hashlib
@@ -15,6 +15,7 @@ from pathlib import Path
 
 from weir._errors import Error
 from weir._paths import INCLUDE, LIBRARY
+from weir.torch import _prebuilt
 
 OLDEST = (2, 11)
 NEWEST_TESTED = (2, 16)
@@ -59,15 +60,33 @@ class Torch:
 
 
 def build() -> Path:
-    """Return the compiled backend, and compile it first if it is not cached.
+    """Return a prebuilt or a cached backend that fits, and else compile one.
 
     Any number of processes may call this at once. It needs no GPU, so an image can have it done.
     """
     torch = Torch.installed()
+    if prebuilt := _prebuilt.find(torch.folder, torch.version, torch.cuda):
+        return prebuilt
+    try:
+        return _compiled(torch)
+    except BuildError as error:
+        if not (builds := _prebuilt.builds()):
+            raise
+        raise BuildError(
+            f"no prebuilt backend fits PyTorch {torch.version} with CUDA {torch.cuda}. They are "
+            f"for the releases {', '.join(builds)}, with their headers unchanged. "
+            f"Nor can one be compiled: {error}"
+        ) from error
+
+
+def _compiled(torch: Torch) -> Path:
     target = _cache() / f"torch-{torch.version}-{_fingerprint(torch)}.so"
     if target.exists():
         return target
-    command = [*compile_command(torch), *_link_options(torch)]
+    command = [
+        *compile_command(torch),
+        *link_options(torch, [LIBRARY.parent, torch.folder / "lib"]),
+    ]
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.with_suffix(".lock").open("a") as lock:
@@ -152,7 +171,8 @@ def _cuda_includes(torch: Torch) -> list[Path]:
     return found
 
 
-def _link_options(torch: Torch) -> list[str]:
+def link_options(torch: Torch, run_paths: list[Path]) -> list[str]:
+    """Return what follows compile_command() to make a shared library."""
     # The CUDA runtime is the one that PyTorch's libraries have loaded.
     libraries = [
         LIBRARY,
@@ -161,7 +181,7 @@ def _link_options(torch: Torch) -> list[str]:
         torch.folder / "lib" / "libtorch_cpu.so",
     ]
     options = ["-x", "none", "-shared", *map(os.fspath, libraries)]
-    for folder in (LIBRARY.parent, torch.folder / "lib"):
+    for folder in run_paths:
         options += ["-Xlinker", "-rpath", "-Xlinker", os.fspath(folder)]
     return options
 
