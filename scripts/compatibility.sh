@@ -5,8 +5,9 @@ first_release=51aef9c
 # Its sources are in source/, and its build in build/.
 release=$PWD/build/release-$first_release
 
-# build_release TARGET...
-build_release() {
+build_first_release() {
+  git cat-file -e "$first_release^{commit}" 2>/dev/null ||
+    die "git's history here lacks $first_release, the first release. Run git fetch --unshallow."
   if [[ ! -d $release/source ]]; then
     mkdir -p "$release/unpacking"
     git archive "$first_release" | tar -x -C "$release/unpacking"
@@ -15,7 +16,7 @@ build_release() {
   # This build type has no options, and so compiles quickest.
   WEIR_WERROR=OFF configure "$release/build" -S "$release/source" -DCMAKE_BUILD_TYPE=None \
     "-DWEIR_DEPS_DIR=${deps:?}" -DWEIR_BUILD_{TESTS,BENCH,PYTHON}=OFF
-  build "$release/build" --target "$@"
+  build "$release/build" --target weir weir_command
 }
 
 # compile_against_both NAME: makes tests/release/NAME.cpp into $release/NAME-old and NAME-new.
@@ -26,18 +27,9 @@ compile_against_both() {
   "${compile[@]}" -o "$release/$1-new" -Iinclude -I. build/lib/libweir.so "-Wl,-rpath,$PWD/build/lib"
 }
 
-run_release() {
-  if ! git cat-file -e "$first_release^{commit}" 2>/dev/null; then
-    say "skipped: git's history here does not have $first_release, the first release"
-    return
-  fi
-  fetch_missing GTest
-  configure build -DWEIR_BUILD_TESTS=ON
-  build build --target weir weir_sim
-  build_release weir
+check_sharing() {
   compile_against_both sharing
-
-  local driver status
+  local driver pair status
   for driver in simulated real; do
     local path=${LD_LIBRARY_PATH:-}
     if [[ $driver == simulated ]]; then path=$PWD/build/tests/sim${path:+:$path}; fi
@@ -51,4 +43,19 @@ run_release() {
       esac
     done
   done
+}
+
+check_compatibility() {
+  fetch_missing GTest
+  fetch_rmm
+  fetch_rmm_next
+  fetch_python_tools
+  configure build -DWEIR_BUILD_TESTS=ON
+  build build --target weir weir_python weir_sim weir_sim_runtime
+  build_first_release
+  check_sharing
+  local python path=$PWD/build/python
+  python=$(sed -n 's/^_Python_EXECUTABLE:[A-Z]*=//p' build/CMakeCache.txt)
+  "$python" -c 'import numpy, pytest' 2>/dev/null || path+=:$deps/python-tools
+  WEIR_FIRST_RELEASE=$release PYTHONPATH=$path "$python" -m pytest -q tests/release/test_first_release.py
 }

@@ -60,8 +60,8 @@ lint_tidy() {
   # These are built elsewhere. ./dev torch checks those that need PyTorch's headers.
   local apart=(tests/fuzz/fuzzer.cpp tests/package/consumer.cpp tests/release/sharing.cpp)
   "$tool" --quiet "${apart[@]}" -- -std=c++20 -Iinclude -I. -Itests 2>/dev/null || return 1
-  "$tool" --quiet tests/package/consumer.c -- -Iinclude 2>/dev/null || return 1
-  { printf '%s\n' "${unity[@]}" && sources '*.cpp' ':!python/weir/torch' ':!bench/*torch*' ':!tests/package' "${apart[@]/#/:!}" '*.c'; } | while read -r file; do
+  "$tool" --quiet tests/package/consumer.c tests/release/c_program.c -- -Iinclude 2>/dev/null || return 1
+  { printf '%s\n' "${unity[@]}" && sources '*.cpp' ':!python/weir/torch' ':!bench/*torch*' ':!tests/package' ':!tests/release' "${apart[@]/#/:!}" '*.c'; } | while read -r file; do
     if [[ -z $file ]]; then
       continue
     elif grep -qF "$file\"" build/compile_commands.json; then
