@@ -49,6 +49,36 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), link
 
 
+def public_names():
+    """Those of C, Python and C++. In the headers, what starts a line is at namespace level."""
+    headers = ROOT / "include/weir"
+    names = re.findall(r"^\w.* (weir_\w+)\(", (headers / "weir.h").read_text(), re.MULTILINE)
+    for file in ROOT.glob("python/weir/**/*.py"):
+        for listed in re.findall(
+            r"^__all__ = \[(.*?)\]", file.read_text(), re.DOTALL | re.MULTILINE
+        ):
+            names += re.findall(r"\w+", listed)
+    detail = r"^namespace (weir::)?detail \{\n([^\n]*\n\}|.*?^\}  // namespace (weir::)?detail)$"
+    kinds = [
+        r"(?:class|struct|enum class) (?:WEIR_API )?(\w+).*[{}];?$",
+        r"using (?!CU)(\w+)",
+        r"inline constexpr \S+ (\w+)",
+        r"(?!requires|template)[\w\[][^(\n]* (\w+)\(",
+    ]
+    for file in headers.glob("*/*.hpp"):
+        text = re.sub(detail, "", file.read_text(), flags=re.DOTALL | re.MULTILINE)
+        names += [name for kind in kinds for name in re.findall(f"(?m)^{kind}", text)]
+    return set(names)
+
+
+def test_every_public_name_is_listed_as_stable():
+    """So that none becomes public by accident."""
+    quoted = " ".join(re.findall(r"`(.*?)`", (ROOT / "docs/stability.md").read_text()))
+    names = public_names()
+    assert {"weir_malloc", "BuildError", "Access", "Slice", "unlimited", "to_dlpack"} <= names
+    assert names - set(re.findall(r"\w+", quoted)) == set()
+
+
 def test_charts_show_the_tables():
     subprocess.run([sys.executable, "bench/charts.py", "--check"], cwd=ROOT, check=True)
 
