@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -32,6 +33,8 @@ def test_ucx_delivers_the_right_bytes(real_gpu, python, when, settings, resource
 @pytest.fixture
 def after_ucx(gpu, python, tmp_path):
     """Runs code with libraries loaded that have only UCX's names and version."""
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
 
     def run(minor, code, first=""):
         source = f"void ucp_get_version(int* a, int* b, int* c) {{ *a = 1, *b = {minor}, *c = 0; }}"

@@ -62,7 +62,7 @@ def test_asking_imports_nothing():
         ("2.11.0", "13.0", {"CXX": "", "PATH": "/nowhere"}, "there is none. Install g++"),
         ("2.11.0", "13.0", {"CXX": "false"}, "does not compile against PyTorch 2.11.0"),
         ("3.0.0", "13.0", {"CXX": "false"}, "upgrade weir"),
-        ("2.11.0", "13.0", {"WEIR_CACHE": "/dev/null/x"}, "Set WEIR_CACHE"),
+        ("2.11.0", "13.0", {"CXX": "false", "WEIR_CACHE": "/dev/null/x"}, "Set WEIR_CACHE"),
     ],
 )
 def test_a_build_that_cannot_work_says_why(mock_torch, version, cuda, variables, message):
