@@ -12,6 +12,7 @@ fetch_aarch64() {
 
 check_aarch64() {
   local folder=$deps/aarch64 tools=$deps/aarch64/tools root=/
+  local libraries=$folder/usr/lib/aarch64-linux-gnu
   fetch_missing
   fetch_aarch64 || die "could not fetch the packages for aarch64. That needs Debian's apt-get, and the network."
   # What the system already has was not unpacked.
@@ -23,14 +24,18 @@ check_aarch64() {
   export LD_LIBRARY_PATH=$tools/usr/lib/x86_64-linux-gnu:$PWD/build-aarch64/tests/sim
   CXX=aarch64-linux-gnu-g++ CC=aarch64-linux-gnu-gcc configure build-aarch64 -DCMAKE_SYSTEM_NAME=Linux \
     -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_{C,CXX}_FLAGS="--sysroot=$root" "-DWEIR_DEPS_DIR=$folder" "${cuda[@]}" \
-    "-DLIBLZMA_LIBRARY=$folder/usr/lib/aarch64-linux-gnu/liblzma.a" -DWEIR_BUILD_{BENCH,PYTHON}=OFF
+    "-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,$libraries" "-DLIBLZMA_LIBRARY=$libraries/liblzma.a" \
+    -DWEIR_BUILD_{BENCH,PYTHON}=OFF
   build build-aarch64 --target weir weir_command weir_sim conformance_test
 
-  "${emulator[@]}" build-aarch64/tests/conformance_test --gtest_brief=1 \
-    '--gtest_filter=Conformance/host.*:Conformance/host_numa.*:Conformance/pinned.*'
-  "${emulator[@]}" build-aarch64/bin/weir replay bench/traces/llm_finetune.csv.xz --resource host
   local resource
   for resource in host host-numa pinned; do
+    say "$resource on aarch64"
+    # A filter that matches nothing would pass.
+    "${emulator[@]}" build-aarch64/tests/conformance_test --gtest_brief=1 \
+      "--gtest_filter=Conformance/${resource/-/_}.*" | tee build-aarch64/suite.log
+    grep -q 'PASSED  ] [1-9]' build-aarch64/suite.log || die "no test ran on $resource"
     "${emulator[@]}" build-aarch64/bin/weir stress --resource "$resource" --limit 64MiB --operations 20000
   done
+  "${emulator[@]}" build-aarch64/bin/weir replay bench/traces/llm_finetune.csv.xz --resource host
 }

@@ -5,6 +5,8 @@
 # The oldest and the newest that the wheel is tested on, and the oldest that a source install supports.
 wheel_pythons=(3.12 3.14)
 oldest_python=3.10
+# The bindings for CuPy are the part that leans most on Python's C interface.
+wheel_frameworks=(cupy-cuda13x==14.3.0 numba-cuda==0.30.4 cuda-core==1.3.1)
 
 # Sets `work` to a folder with the tests, the simulated driver, and in path/ every program but compilers.
 make_work_folder() {
@@ -46,7 +48,9 @@ check_oldest_system() {
   say "testing on glibc 2.28 and libstdc++ 6.0.24"
   as_user "${old[@]}" "${package[0]}/bin/weir" stress --resource host,log=log.csv --limit 64MiB --operations 20000
   as_user "${old[@]}" "${package[0]}/bin/weir" replay log.csv --resource host --report report.html
-  as_user "${old[@]}" "$work/env/bin/python" -m pytest -q -p no:cacheprovider tests/test_buffer.py
+  # This Python's run path may lead to a newer libstdc++.
+  as_user "LD_PRELOAD=$deps/wheel/runtime/lib/libstdc++.so.6" "${old[@]}" "$work/env/bin/python" \
+    -m pytest -q -p no:cacheprovider tests/test_buffer.py
 }
 
 check_wheel() {
@@ -55,7 +59,7 @@ check_wheel() {
   make_work_folder
   for version in "${wheel_pythons[@]}"; do
     say "testing ${wheel##*/} on Python $version"
-    make_environment "$version" "$wheel"
+    make_environment "$version" "$wheel" "${wheel_frameworks[@]}"
     as_user pytest -q -p no:cacheprovider tests
   done
   check_oldest_system
