@@ -46,8 +46,11 @@ def test_nccl_registers_no_part_of_the_heap(program):
         os.environ["{HOOK.removeprefix("TORCH_")}"] = "True"
         os.environ["NCCL_GRAPH_REGISTER"] = "1"
         torch.empty(1, device="cuda")
-        group = torch.distributed.ProcessGroupNCCL(torch.distributed.HashStore(), 0, 1)
-        assert group.size() == 1
+        try:
+            group = torch.distributed.ProcessGroupNCCL(torch.distributed.HashStore(), 0, 1)
+            assert group.size() == 1
+        except RuntimeError as error:  # Newer releases start NCCL at once, which needs a real GPU.
+            assert "NCCL communicator" in str(error) and "sim_runtime" in os.environ["LD_PRELOAD"]
         getenv = ctypes.CDLL(None).getenv
         getenv.restype = ctypes.c_char_p
         assert getenv(b"NCCL_GRAPH_REGISTER") == getenv(b"{HOOK.removeprefix("TORCH_")}") == b"0"

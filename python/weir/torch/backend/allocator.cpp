@@ -42,7 +42,8 @@ bool Allocator::install() {
   if (caching::get()->initialized()) return false;
   replaced_ = caching::get()->name();
   caching::allocator = this;
-  c10::SetAllocator(c10::kCUDA, this);
+  // A lower priority than that of PyTorch's own is ignored, and newer releases have raised theirs.
+  c10::SetAllocator(c10::kCUDA, this, UINT8_MAX);
   HostAllocator::install();
   return true;
 }
