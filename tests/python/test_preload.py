@@ -201,6 +201,8 @@ def test_other_libraries_are_set_up_unless_the_user_has_chosen(gpu, python):
 
 
 def test_the_heap_stitches_and_leaves_ucx_its_transports(gpu, python, tmp_path):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
     library = tmp_path / "libuct_cuda.so.0"
     subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", library], check=True)
     os.environ.pop("UCX_SHM_DEVICES", None)
