@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import threading
+import time
 from ctypes import byref, c_int, c_uint, c_void_p
 
 import weir
@@ -144,3 +145,12 @@ def waits_for(stream, call):
         threading.Timer(0.05, lambda: (released.set(), release())).start()
         call()
         return released.is_set()
+
+
+def eventually(condition):
+    """The driver tells of a graph's end on a thread of its own, some time later."""
+    for _ in range(1000):
+        if condition():
+            return True
+        time.sleep(0.01)
+    return False

@@ -208,11 +208,7 @@ def test_an_import_closed_in_a_capture_lives_as_long_as_the_graph(memory):
     stream.synchronize()
     assert memory.statistics().live_bytes == SIZE
     destroy_graph()
-    for _ in range(1000):
-        if memory.statistics().live_bytes == 0:
-            break
-        time.sleep(0.01)
-    assert memory.statistics().live_bytes == 0
+    assert driver.eventually(lambda: memory.statistics().live_bytes == 0)
 
 
 def test_a_deferred_deleter_does_not_disturb_the_exit(python):

@@ -121,8 +121,12 @@ def test_a_captured_source_lasts_as_long_as_its_graph(torch, heap, pinned, empty
     del graph, others
     gc.collect()
     torch.cuda.synchronize()
-    torch._C._host_emptyCache()
-    assert heap.statistics()["held_bytes"] == held
+
+    def is_all_back():
+        torch._C._host_emptyCache()
+        return heap.statistics()["held_bytes"] == held
+
+    assert driver.eventually(is_all_back)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
