@@ -22,7 +22,7 @@ inline constexpr CUmemAllocationHandleType as_file = CU_MEM_HANDLE_TYPE_POSIX_FI
 inline Id uuid_of(int device) {
   static const auto* const ids = [] {
     auto all = std::make_unique<std::vector<Id>>(static_cast<std::size_t>(driver().device_count));
-    for (int ordinal = 0; Id& id : *all) {
+    for (int ordinal = 0; Id & id : *all) {
       CUuuid uuid{};
       driver().device_get_uuid(&uuid, ordinal++);
       std::memcpy(id.data(), uuid.bytes, id.size());

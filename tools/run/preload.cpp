@@ -85,11 +85,10 @@ fs::path link_together(const fs::path& shim, const fs::path& driver) {
   // Whoever can write there chooses the code that the command runs.
   if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 022) != 0)
     throw refuse("it is not this user's alone");
-  for (const auto& [name, target] :
-       {std::pair{"libweir-driver.so", driver},
-        {"libcuda.so", shim},
-        {"libcuda.so.1", shim},
-        {loader_name, shim.parent_path() / loader_name}}) {
+  for (const auto& [name, target] : {std::pair{"libweir-driver.so", driver},
+                                     {"libcuda.so", shim},
+                                     {"libcuda.so.1", shim},
+                                     {loader_name, shim.parent_path() / loader_name}}) {
     // Another rank may make the same link at the same time.
     fs::create_symlink(target, folder / name, error);
     if (fs::read_symlink(folder / name, error) != target) throw refuse("it cannot have links");

@@ -1,6 +1,6 @@
-// The library that `weir run --preload` has loaded first. Its soname is libcuda.so.1, so programs link to
-// it and dlopen it in the driver's place. It depends on the driver under another name, which makes
-// the loader find there every symbol that is not defined here.
+// The library that `weir run --preload` has loaded first. Its soname is libcuda.so.1, so programs
+// link to it and dlopen it in the driver's place. It depends on the driver under another name,
+// which makes the loader find there every symbol that is not defined here.
 //
 // It is in every process that the command starts. So it needs only the C library, and loads libweir
 // at the first call that it overrides.

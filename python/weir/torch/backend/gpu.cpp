@@ -43,8 +43,9 @@ void Gpu::set_fraction(double fraction) {
   if (changes && reserved.figures().bytes > limit && reclaim()) reserved.trim_to_limit();
 }
 
-[[gnu::always_inline]] inline Block Gpu::describe(std::size_t bytes, const c10::cuda::CUDAStream& stream,
-                           const Context& context) {
+[[gnu::always_inline]] inline Block Gpu::describe(std::size_t bytes,
+                                                  const c10::cuda::CUDAStream& stream,
+                                                  const Context& context) {
   // A size too large to round is left for the heap to refuse.
   const std::size_t size = std::max(bytes, (bytes + block_step - 1) / block_step * block_step);
   const TorchStream own = streams.name(stream);
@@ -104,7 +105,8 @@ void* Gpu::enter(Pool& pool, const detail::PrivatePool::Piece& piece, Block&& bl
   return start;
 }
 
-[[gnu::always_inline]] inline void Gpu::count(Sign sign, std::byte* start, const Block& block, const Context& context) {
+[[gnu::always_inline]] inline void Gpu::count(Sign sign, std::byte* start, const Block& block,
+                                              const Context& context) {
   counters_.count_block(sign, block.size, block.requested);
   const std::size_t headroom = headroom_.load(std::memory_order_relaxed);
   const std::size_t in_segments = block.pool == nullptr ? block.size : 0;
