@@ -54,6 +54,28 @@ WEIR_SCENARIO(ABlockingCaptureSurvivesAFreeOnTheLegacyStream, .with = is_heap, .
   }
 }
 
+WEIR_SCENARIO(ABlockingCaptureSurvivesReuseOnTheLegacyStream, .with = is_heap,
+              .without = host_accessible, .streams = legacy) {
+  const Resource memory = make();
+  const Stream declared = Stream::legacy(Device{0});
+  const RawStream blocking{0, CU_STREAM_DEFAULT};
+  // It frees enough at once for the stream to be fenced.
+  const auto churn = [&](StreamRef stream) {
+    std::array<void*, 4> blocks{};
+    for (void*& block : blocks) block = memory.allocate(12_MiB, stream);
+    for (void* block : blocks) memory.deallocate(block, stream);
+  };
+  churn(declared);
+  for (const CUstreamCaptureMode mode : modes) {
+    RawCapture capture{blocking, mode};
+    churn(declared);
+    churn(CU_STREAM_LEGACY);
+    on_threads(1, [&](int) { churn(declared); });  // It has no current context.
+    EXPECT_EQ(capture.end(), CUDA_SUCCESS) << "mode " << mode;
+  }
+  EXPECT_EQ(memory.statistics().live_bytes, 0U);
+}
+
 /// Captures again and again, in each mode, for as long as `work` runs on another thread.
 void capture_during(const TestStream& stream, const std::function<void()>& between,
                     const std::function<void(int)>& work, int rounds) {
