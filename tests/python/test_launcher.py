@@ -67,6 +67,7 @@ def test_flags_are_added_to_the_settings(python):
         (["no-such-program"], "Check its name"),
         (["--summary", "no-such-program"], "Check its name"),
         (["./job.sh"], "Make it executable"),
+        (["tool"], "Check its name and the path, and that it is executable"),
         (["--limit", "lots", "touch", "ran"], "limit=lots"),
         (["--limit"], "--limit"),
         (["--json", "absent/out.json", "touch", "ran"], "absent/out.json"),
@@ -76,6 +77,9 @@ def test_flags_are_added_to_the_settings(python):
 )
 def test_a_mistake_is_named_before_anything_runs(python, write, tmp_path, arguments, words):
     write("job.sh", "#!/bin/sh\ntouch ran", mode=0o644)
+    (tmp_path / "bin").mkdir()
+    write("bin/tool", "#!/bin/sh\ntouch ran", mode=0o644)
+    os.environ["PATH"] += f":{tmp_path}/bin"
     assert words in python(*RUN, *arguments, status=2).stderr
     assert not (tmp_path / "ran").exists()
 

@@ -25,10 +25,15 @@ std::vector<char*> arguments_of(const Command& command) {
 }
 
 [[noreturn]] void refuse_command(const Command& command, int code) {
+  const char* advice = "Make it executable, or name its interpreter first";
+  if (code == ENOENT) {
+    advice = "Check its name and the path";
+  } else if (code == EACCES && command.front().find('/') == std::string::npos) {
+    // A search that finds nothing gives this code too, if a folder of PATH is closed to the user.
+    advice = "Check its name and the path, and that it is executable";
+  }
   throw InvalidArgument{"cannot run `" + command.front() +
-                        "`: " + std::generic_category().message(code) +
-                        (code == ENOENT ? ". Check its name and the path"
-                                        : ". Make it executable, or name its interpreter first")};
+                        "`: " + std::generic_category().message(code) + ". " + advice};
 }
 
 bool means_stop(int number) {
