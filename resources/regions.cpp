@@ -103,8 +103,9 @@ void sleep(const std::vector<std::string>& regions) {
       detail::warn("memory stays on the GPU during a sleep, since the checking mode is on");
   }
   // Those that drop their contents go last, so that a lack of host memory loses nothing.
-  std::ranges::stable_partition(
-      heaps, [](const auto& heap) { return !heap->region || heap->region->keeps_contents; });
+  std::stable_partition(heaps.begin(), heaps.end(), [](const auto& heap) {
+    return !heap->region || heap->region->keeps_contents;
+  });
   for (const auto& heap : heaps) detail::put_to_sleep(*heap);
 }
 

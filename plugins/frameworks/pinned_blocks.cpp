@@ -1,6 +1,7 @@
 #include "plugins/frameworks/pinned_blocks.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <utility>
 #include <vector>
@@ -116,9 +117,10 @@ bool PinnedBlocks::note_use(const void* pointer, StreamRef stream) {
     if (std::ranges::count(block->streams, user) == 0) block->streams.push_back(user);
   } else if (std::ranges::count(block->graphs, graph) == 0) {
     // A lasting buffer may see many graphs come and go. Their fences call no driver.
-    const auto gone = std::ranges::remove_if(block->graphs, &Fence::poll);
-    block->graphs.erase(gone.begin(), gone.end());
-    block->graphs.push_back(graph);
+    Fences& graphs = block->graphs;
+    graphs.erase(std::remove_if(graphs.begin(), graphs.end(), std::mem_fn(&Fence::poll)),
+                 graphs.end());
+    graphs.push_back(graph);
   }
   return true;
 }

@@ -238,8 +238,9 @@ std::vector<CentralFreeList::Ticket> Refill::worth_waiting_for() const {
     return !is_last_resort_ && (range.size() < placer_.portion().least ||
                                 heap_.blocks.size_class_at(range.start) != placer_.size_class());
   });
-  std::ranges::stable_partition(
-      tickets, [&](const auto& ticket) { return ticket.largest_range.size() >= request_.size; });
+  std::stable_partition(tickets.begin(), tickets.end(), [&](const auto& ticket) {
+    return ticket.largest_range.size() >= request_.size;
+  });
   return tickets;
 }
 
