@@ -112,6 +112,22 @@ TEST(Stress, FindsNothingWrongWithTheDeviceHeap) {
   EXPECT_GT(tally.frees_on_other_threads, 0U);
 }
 
+TEST(Stress, ATenthOfTheOperationsAreOnLargeBlocksUnlessTheLimitIsLow) {
+  WEIR_REQUIRE_GPU();
+  const auto share_of_large = [](std::size_t limit) {
+    StressTally tally;
+    // Only a GPU runs the swarms, and it takes many of them to give their share.
+    const std::uint64_t operations = is_simulated() ? 200 : 200'000;
+    tools::run_stress(DeviceResource{Device{0}, {.limit = limit}},
+                      {.seed = 3, .limit = limit, .is_heap = true}, tally,
+                      [&] { return tally.operations < operations; });
+    EXPECT_THAT(tally.failures(), IsEmpty());
+    return static_cast<double>(tally.large_operations) / static_cast<double>(tally.operations);
+  };
+  EXPECT_THAT(share_of_large(768_MiB), testing::AllOf(testing::Gt(0.1), testing::Lt(0.5)));
+  EXPECT_EQ(share_of_large(8_MiB), 0);
+}
+
 class StressCommand : public testing::TestWithParam<const char*> {};
 
 TEST_P(StressCommand, Passes) {

@@ -131,6 +131,7 @@ void Checker::next_batch() {
 
   const std::byte* next = room().data<std::byte>();
   std::uint64_t operations = 0;
+  std::uint64_t large_operations = 0;
   for (const Expected& expected : oldest.expected) {
     const Slice& block = expected.pattern.memory;
     bool intact = true;
@@ -148,8 +149,10 @@ void Checker::next_batch() {
       next += room_for(sample);
     });
     operations += expected.operations;
+    if (block.size() > 1_MiB) large_operations += expected.operations;
   }
   tally_.operations += operations;
+  tally_.large_operations += large_operations;
   oldest.expected.clear();
   oldest.copied.clear();
   oldest.used = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include <weir/buffers/operations.hpp>
 
@@ -18,7 +19,7 @@ using KernelMoves = std::array<KernelMove, 128>;
 static_assert(sizeof(KernelMove) == 24 && sizeof(KernelMoves) == 3072, "as in the kernel");
 
 constexpr unsigned threads_per_move = 256;
-/// One thread block would be slow on more.
+/// One thread block would be slow on more, so a larger move is split.
 constexpr std::size_t largest_kernel_move = 512_KiB;
 
 // Thread block i does move i: by words if all is aligned, and else by bytes.
@@ -90,27 +91,29 @@ Mover::Mover(const MemoryAttributes& memory) {
 }
 
 void Mover::queue(std::span<const Move> moves, StreamRef stream) const {
-  const auto is_small = [](const Move& move) { return move.to.size() <= largest_kernel_move; };
   // A single move is a call either way, and so the copy engines get their share.
-  if (has_kernel() && stream && moves.size() > 1 && std::ranges::all_of(moves, is_small)) {
-    return launch(moves, stream);
-  }
+  if (has_kernel() && stream && moves.size() > 1) return launch(moves, stream);
   for (const Move& move : moves) queue_one(move, stream);
 }
 
 void Mover::launch(std::span<const Move> moves, StreamRef stream) const {
   KernelMoves table{};
   void* argument = table.data();
-  while (!moves.empty()) {
-    const std::size_t count = std::min(moves.size(), table.size());
-    std::ranges::transform(moves.first(count), table.begin(), [](const Move& move) {
-      return KernelMove{move.to.data(), move.from ? move.from->data() : nullptr,
-                        static_cast<std::uint32_t>(move.to.size()), move.word};
-    });
-    launch_(kernel_, static_cast<unsigned>(count), 1U, 1U, threads_per_move, 1U, 1U, 0U,
+  unsigned count = 0;
+  const auto flush = [&] {
+    launch_(kernel_, std::exchange(count, 0U), 1U, 1U, threads_per_move, 1U, 1U, 0U,
             stream.handle(), &argument, nullptr);
-    moves = moves.subspan(count);
+  };
+  for (const Move& move : moves) {
+    for (std::size_t offset = 0; offset < move.to.size(); offset += largest_kernel_move) {
+      if (count == table.size()) flush();
+      const std::size_t size = std::min(move.to.size() - offset, largest_kernel_move);
+      table[count++] = {move.to.data<std::byte>() + offset,
+                        move.from ? move.from->data<std::byte>() + offset : nullptr,
+                        static_cast<std::uint32_t>(size), move.word};
+    }
   }
+  if (count != 0) flush();
 }
 
 }  // namespace weir::tools

@@ -32,6 +32,8 @@ class StressTally {
 
   /// Allocations and frees, of blocks whose contents have been compared.
   Count operations{0};
+  /// Those on blocks over 1 MiB.
+  Count large_operations{0};
   Count corruptions{0};
   /// Whatever else went wrong.
   Count errors{0};

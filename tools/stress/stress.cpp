@@ -48,6 +48,7 @@ Json result_of(const Resource& resource, const StressPlan& plan, const StressTal
   put("limit", plan.limit);
   result["seconds"] = std::round(seconds * 1000) / 1000;
   put("operations", tally.operations);
+  put("large_operations", tally.large_operations);
   put("corruptions", tally.corruptions);
   put("leaked_bytes", tally.leaked_bytes);
   put("errors", tally.errors);

@@ -98,12 +98,14 @@ void StressWorker::step() {
   if (one_in(16)) receive();
   if (one_in(32)) rare_step();
   if (one_in(churn_odds)) {
-    // Only where small blocks cost next to nothing, or they would crowd out all else.
+    // Only where a swarm's blocks cost next to nothing, or they would crowd out all else.
     const bool is_cheap = shared_.plan.is_heap && shared_.mover.has_kernel();
     const std::size_t slot = any_slot();
-    for (std::size_t left = is_cheap ? 1 + below(most_churns) : 1; left > 0; --left) {
-      churn(slot, below(is_cheap ? largest_swarm : 4));
+    for (std::size_t left = is_cheap ? below(most_churns) : 0; left > 0; --left) {
+      churn(slot, below(largest_swarm), Sizes::mixed);
     }
+    // The last swarm stays, and large blocks in it would use up this thread's share of the limit.
+    churn(slot, below(is_cheap ? largest_swarm : 4));
   }
   const bool has_room = live_ < budget_ && blocks_.size() < most_blocks;
   if (blocks_.empty() || (has_room && !one_in(4))) {
@@ -126,6 +128,13 @@ void StressWorker::rare_step() {
 std::size_t StressWorker::pick_size() {
   if (!one_in(16)) return any_size_to(largest_);
   return mostly_whole_words(largest_ / 6 + below(largest_ - largest_ / 6));
+}
+
+std::size_t StressWorker::pick_swarm_size(Sizes sizes) {
+  if (sizes == Sizes::small || !one_in(8)) return any_size_to(largest_ / 256);
+  // From 1 to 3 MiB, unless the limit is low.
+  const std::size_t least = largest_ / 96;
+  return mostly_whole_words(least + 1 + below(2 * least));
 }
 
 /// Spread evenly over the powers of two.
@@ -164,7 +173,7 @@ void StressWorker::write(std::span<const Pattern> patterns, std::size_t slot) {
 }
 
 /// Replaces the slot's swarm with `count` new blocks, which can reuse the old ones as they go.
-void StressWorker::churn(std::size_t slot, std::size_t count) {
+void StressWorker::churn(std::size_t slot, std::size_t count, Sizes sizes) {
   std::vector<Pattern> old = std::exchange(swarms_[slot], {});
   checker_.check(old, streams_[slot], slot, 2);
   std::vector<Pattern> fresh;
@@ -175,7 +184,7 @@ void StressWorker::churn(std::size_t slot, std::size_t count) {
       old.pop_back();
       continue;
     }
-    const std::size_t bytes = any_size_to(largest_ / 256);
+    const std::size_t bytes = pick_swarm_size(sizes);
     void* pointer = allocate(bytes, slot);
     count = pointer != nullptr ? count - 1 : 0;
     if (pointer != nullptr) fresh.emplace_back(Slice{pointer, bytes, shared_.memory}, random_());

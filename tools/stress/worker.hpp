@@ -60,6 +60,7 @@ class StressWorker {
     /// The stream that used it last.
     std::size_t slot;
   };
+  enum class Sizes { small, mixed };
   struct Replayable {
     StressGraph graph;
     Block output;
@@ -74,11 +75,12 @@ class StressWorker {
   std::shared_lock<std::shared_mutex> stay_awake();
   void rare_step();
   std::size_t pick_size();
+  std::size_t pick_swarm_size(Sizes sizes);
   std::size_t any_size_to(std::size_t most);
   std::size_t mostly_whole_words(std::size_t bytes);
   void* allocate(std::size_t bytes, std::size_t slot);
   void write(std::span<const Pattern> patterns, std::size_t slot);
-  void churn(std::size_t slot, std::size_t count);
+  void churn(std::size_t slot, std::size_t count, Sizes sizes = Sizes::small);
   void add_block();
   Block take_block(std::size_t index);
   void move_to(Block& block, std::size_t slot);
@@ -105,7 +107,7 @@ class StressWorker {
   Checker checker_;
   std::vector<StressStream> streams_;
   std::vector<Block> blocks_;
-  /// By slot, small blocks that are written and checked together.
+  /// By slot, blocks that are written and checked together.
   std::vector<std::vector<Pattern>> swarms_;
   std::size_t live_ = 0;
   std::optional<Replayable> graph_;
