@@ -67,8 +67,9 @@ Buffer import_buffer(std::span<const std::byte> descriptor, StreamRef stream) {
   const MemoryAttributes attributes = detail::imported_attributes(fields, origin, user);
 
   const std::shared_ptr<detail::Claim> claim = detail::claim_block(fields);
-  const auto import =
-      std::make_shared<detail::Import>(detail::Import{claim, claim->map(attributes, user)});
+  // GCC 11 leaks the earlier members of a temporary aggregate if a later one throws.
+  detail::MappedParts parts = claim->map(attributes, user);
+  const auto import = std::make_shared<detail::Import>(detail::Import{claim, std::move(parts)});
   if (const bool is_pending = claim->is_pending(); is_pending && !stream) {
     claim->await_ready();
   } else if (is_pending) {

@@ -89,7 +89,8 @@ Admission admit(const Descriptor::Bytes& descriptor, Importers::Tell tell) {
   const std::lock_guard lock{offers.mutex};
   const auto found = offers.by_descriptor.find(descriptor);
   if (found == offers.by_descriptor.end()) return {};
-  return {found->second, found->second->importers->join(std::move(tell))};
+  const auto entry = found->second->importers->join(std::move(tell));
+  return {found->second, entry};
 }
 
 void Admission::end() {

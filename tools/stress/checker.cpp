@@ -59,7 +59,7 @@ Checker::Checker(bool has_gpu, const Mover& mover, StressTally& tally)
                     .device_accessible = has_gpu} {
   const std::size_t bytes = batches_.size() * batch_size_;
   if (!has_gpu) {
-    staging_ = std::make_shared<std::byte[]>(bytes);
+    staging_ = std::make_unique<std::byte[]>(bytes);
     return;
   }
   // Not from a resource, as those are what is on trial.
