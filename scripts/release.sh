@@ -2,7 +2,15 @@
 # The long checks that CI leaves out. Sourced by ./dev, last.
 
 # `torch` tests the file that `wheel` leaves in dist/.
-release_parts=(compatibility wheel torch source aarch64 docs workflow fuzz mutate)
+release_parts=(compatibility wheel torch source oldest-tools aarch64 docs workflow fuzz mutate)
+
+# The versions that the README promises.
+check_oldest_tools() {
+  have g++-11 || die "./dev release oldest-tools needs GCC 11 (Debian: g++-11)."
+  pip_unpack cmake-oldest "cmake==3.22.*" || die "could not fetch CMake 3.22. Check the network."
+  export PATH=${deps:?}/cmake-oldest/cmake/data/bin:$PATH CC=gcc-11 CXX=g++-11
+  build_folder=build-oldest run_test
+}
 
 run_release_part() {
   case $1 in
@@ -13,6 +21,7 @@ run_release_part() {
       ;;
     torch) check_torch_releases ;;
     source) check_source_install ;;
+    oldest-tools) check_oldest_tools ;;
     aarch64) check_aarch64 ;;
     workflow)
       conda_install actionlint actionlint=1.7.12
