@@ -152,10 +152,16 @@ class Heap {
       return no_stream_key();
     }
     const Driver* cuda = loaded_driver.load(std::memory_order_acquire);
-    CUstreamCaptureStatus status{};
-    if (cuda == nullptr || cuda->stream_is_capturing.unchecked(handle, &status) != CUDA_SUCCESS ||
-        status != CU_STREAM_CAPTURE_STATUS_NONE) [[unlikely]] {
+    if (cuda == nullptr) [[unlikely]] {
       return no_key;
+    }
+    // The legacy stream cannot be captured, and its fences are recorded on another stream.
+    if (handle != CU_STREAM_LEGACY) {
+      CUstreamCaptureStatus status{};
+      if (cuda->stream_is_capturing.unchecked(handle, &status) != CUDA_SUCCESS ||
+          status != CU_STREAM_CAPTURE_STATUS_NONE) [[unlikely]] {
+        return no_key;
+      }
     }
     const StreamState* state = StreamState::behind(stream);
     const StreamKey mark = DeviceFence::is_needed(stream) ? device_fence_key : 0;

@@ -23,6 +23,7 @@ WEIR_SCENARIO(OwnReuseRecordsNoEvent, .with = is_heap, .without = host_accessibl
   WEIR_REQUIRE_SIM();
   const Resource memory = make();
   const TestStream stream{kind};
+  const ContextScope current;
   const auto churn = [&] {
     for (int round = 0; round < 100; ++round) {
       memory.deallocate(memory.allocate(4_KiB, stream), stream);
@@ -38,6 +39,7 @@ WEIR_SCENARIO(OwnReuseRecordsNoEvent, .with = is_heap, .without = host_accessibl
   for (const char* call : {"cuEventRecord", "cuEventQuery", "cuStreamWaitEvent", "cuMemMap"}) {
     EXPECT_EQ(sim().calls(call), 0U) << call;
   }
+  EXPECT_EQ(sim().calls("cuStreamIsCapturing") == 0, kind == legacy);
 }
 
 WEIR_SCENARIO(TrimKeepsWhatItIsAskedTo, .with = stitches, .streams = all_streams) {
