@@ -90,9 +90,17 @@ def test_the_native_command_runs_programs_but_sends_scripts_to_the_package():
     assert "python -m weir run" in refused.stderr
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts a background job with SIGINT ignored, which children would inherit."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("flags", [[], ["--summary"], ["--compare"]])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_reaches_the_command_and_ends_the_launcher_too(flags, number):
+def test_a_signal_reaches_the_command_and_ends_the_launcher_too(interruptible, flags, number):
     command = [sys.executable, *RUN, *flags, "sh", "-c", "echo started; exec sleep 60"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         assert process.stdout.readline() == b"started\n"
@@ -101,7 +109,7 @@ def test_a_signal_reaches_the_command_and_ends_the_launcher_too(flags, number):
         assert process.stdout.read() == b""
 
 
-def test_an_interrupt_ends_a_comparison_however_the_command_then_exits():
+def test_an_interrupt_ends_a_comparison_however_the_command_then_exits(interruptible):
     job = "trap 'kill $!; exit 5' INT; sleep 60 & echo started; wait"
     command = [sys.executable, *RUN, "--compare", "sh", "-c", job]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
