@@ -16,6 +16,8 @@ void IdleRelease::end_period(HeapState& heap) {
   highest_peak_ = std::max(highest_peak_, peak);
   // A job that keeps its peak needs all that it holds, however far that is past its slack.
   const bool is_quiet = peak <= live;
+  // The last release may have counted the pages of a request that was still being served.
+  if (!is_quiet) last_ = {};
   const std::size_t keep = is_quiet ? 0 : heap.growth.with_slack(peak);
   const bool has_changed = is_quiet ? State{live, held} != last_ : keep < highest_peak_;
   const std::uint64_t graphs = graphs_gone();
@@ -33,7 +35,7 @@ void IdleRelease::end_period(HeapState& heap) {
   if (!needs_wait && !heap.central.tickets().empty()) return;
   highest_peak_ = peak;
   graphs_gone_ = graphs;
-  last_ = is_quiet ? State{live, heap.backing.held()} : State{};
+  if (is_quiet) last_ = {live, heap.backing.held()};
 }
 
 void release_when_idle(const std::shared_ptr<HeapState>& heap,

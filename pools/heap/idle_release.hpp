@@ -19,7 +19,7 @@ class IdleRelease {
 
   /// These are as of the last release.
   std::size_t highest_peak_ = 0;
-  /// Empty if that one kept memory for a recent peak.
+  /// Empty if live bytes have peaked since.
   State last_;
   std::uint64_t graphs_gone_ = 0;
 };

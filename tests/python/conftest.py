@@ -84,7 +84,7 @@ def python(tmp_path):
             env={**os.environ, **search, **variables},
             input=stdin,
             capture_output=True,
-            text=True,
+            errors="replace",  # Open MPI's debug output is not all text.
             timeout=120,
         )
         assert result.returncode == status, result.stdout + result.stderr

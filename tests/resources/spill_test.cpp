@@ -103,6 +103,15 @@ TEST(IdleDelay, ReturnsWhatIsNotNeededButNothingUnderQueuedWork) {
   EXPECT_TRUE(eventually([&] { return held() == 2_MiB; })) << held();
 }
 
+TEST(IdleDelay, ReturnsPagesThatWereBeingMappedAtAnEarlierRelease) {
+  WEIR_REQUIRE_SIM();
+  const Resource memory = make_resource("device,idle-delay=20ms");
+  const Stream stream{Device{0}};
+  sim().before("cuMemSetAccess", [] { std::this_thread::sleep_for(std::chrono::milliseconds{100}); });
+  std::ignore = Buffer{memory, 2_MiB, stream};
+  EXPECT_TRUE(eventually([&] { return memory.statistics().held_bytes == 0; }));
+}
+
 TEST(IdleDelay, WaitsForTheDeviceForAFrameworkButNotDuringACapture) {
   WEIR_REQUIRE_GPU();
   const Resource memory = make_resource("device,idle-delay=20ms");
