@@ -21,7 +21,12 @@ void IdleRelease::end_period(HeapState& heap) {
   const std::size_t keep = is_quiet ? 0 : heap.growth.with_slack(peak);
   const bool has_changed = is_quiet ? State{live, held} != last_ : keep < highest_peak_;
   const std::uint64_t graphs = graphs_gone();
-  if (heap.is_asleep || (!has_changed && graphs == graphs_gone_)) return;
+  if (heap.is_asleep) return;
+  if (!has_changed && graphs == graphs_gone_) {
+    // Memory can become free with no change in the counts, as in a reclaim().
+    if (is_quiet && held > live) trim(heap, 0, Unfinished::skip);
+    return;
+  }
 
   const int device = heap.traits().attributes.device;
   const bool needs_wait = heap.has_device_fences;

@@ -101,6 +101,7 @@ Placement Refill::as_last_resort() {
   set_pressure(Pressure::last_resort);
   bool has_waited_for_device = false;
   for (int round = 0; round < parameters::last_resort_rounds; ++round) {
+    const std::size_t room = heap_.backing.budget().room();
     {
       const std::unique_lock gate{heap_.gate};
       if (const Placement found = from_everything()) return found;
@@ -119,7 +120,7 @@ Placement Refill::as_last_resort() {
     }
     has_changed |= run_deferred_tasks();
     has_changed |= release_from_siblings();
-    if (!has_changed) break;
+    if (!has_changed && heap_.backing.budget().room() <= room) break;
   }
   return {};
 }

@@ -61,6 +61,7 @@ std::size_t trim(HeapState& heap, std::size_t keep, Unfinished unfinished) {
     }
   }
 
+  const std::shared_lock trimming = heap.backing.budget().begin_trim();
   std::shared_lock gate{heap.gate};
   heap.central.poll_all();
   Ranges clean = heap.central.take_clean(large_class, {});

@@ -1,6 +1,7 @@
 #include "pools/pages/budget.hpp"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "pools/pages/range.hpp"
@@ -52,6 +53,7 @@ void Budget::join(std::weak_ptr<Member> member) {
 }
 
 bool Budget::release_from_others(const Member* asker, std::size_t bytes, bool may_wait_for_device) {
+  const std::size_t claimed = claimed_;
   std::vector<std::weak_ptr<Member>> members;
   {
     const Locked locked{lock_};
@@ -64,7 +66,8 @@ bool Budget::release_from_others(const Member* asker, std::size_t bytes, bool ma
       released += member->release_idle(bytes - released, may_wait_for_device);
     }
   }
-  return released != 0;
+  const std::unique_lock no_trim{trimming_};
+  return released != 0 || claimed_ < claimed;
 }
 
 }  // namespace weir::detail

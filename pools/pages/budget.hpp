@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <shared_mutex>
 #include <vector>
 
 #include "runtime/support/spin_lock.hpp"
@@ -55,14 +56,20 @@ class Budget {
   void set_limit(std::size_t limit) noexcept { limit_ = limit; }
 
   void join(std::weak_ptr<Member> member);
-  /// Asks the members other than `asker` for up to `bytes`, and returns whether any came. Hold no
-  /// lock, since a member may be asking the same of the caller.
+  /// A trim holds this while it has pages that are in no heap, and still count.
+  [[nodiscard]] std::shared_lock<std::shared_mutex> begin_trim() {
+    return std::shared_lock{trimming_};
+  }
+  /// Asks the members other than `asker` for up to `bytes`, waits for the trims of other threads,
+  /// and returns whether any bytes came. Hold no lock, since a member may be asking the same of the
+  /// caller.
   bool release_from_others(const Member* asker, std::size_t bytes,
                            bool may_wait_for_device = false);
 
  private:
   std::atomic<std::size_t> limit_;
   std::atomic<std::size_t> claimed_{0};
+  std::shared_mutex trimming_;
   mutable SpinLock lock_;
   Usage usage_ ABSL_GUARDED_BY(lock_);
   std::vector<std::weak_ptr<Member>> members_ ABSL_GUARDED_BY(lock_);

@@ -107,9 +107,41 @@ TEST(IdleDelay, ReturnsPagesThatWereBeingMappedAtAnEarlierRelease) {
   WEIR_REQUIRE_SIM();
   const Resource memory = make_resource("device,idle-delay=20ms");
   const Stream stream{Device{0}};
-  sim().before("cuMemSetAccess", [] { std::this_thread::sleep_for(std::chrono::milliseconds{100}); });
+  sim().before("cuMemSetAccess",
+               [] { std::this_thread::sleep_for(std::chrono::milliseconds{100}); });
   std::ignore = Buffer{memory, 2_MiB, stream};
   EXPECT_TRUE(eventually([&] { return memory.statistics().held_bytes == 0; }));
+}
+
+TEST(IdleDelay, ReturnsWhatALaterReclaimHasFreed) {
+  WEIR_REQUIRE_GPU();
+  const Resource memory = make_resource("device,idle-delay=20ms");
+  Buffer buffer{memory, 32_MiB, Stream::per_thread(Device{0})};
+  std::thread{[&] { buffer.close(); }}.join();
+  std::this_thread::sleep_for(std::chrono::milliseconds{100});
+  memory.reclaim();
+  EXPECT_TRUE(eventually([&] { return memory.statistics().held_bytes == 0; }));
+}
+
+TEST(IdleDelay, ARequestWaitsForThePagesThatAreBeingReleased) {
+  WEIR_REQUIRE_SIM();
+  if (!in_child({"WEIR_CONF=limit=64MiB,idle-delay=20ms"})) return;
+  const Stream stream{Device{0}};
+  const auto allocate_during = [&](const char* call, const Resource& memory) {
+    std::atomic<bool> is_releasing{false};
+    sim().before(call, [&] {
+      if (!is_releasing.exchange(true)) std::this_thread::sleep_for(std::chrono::milliseconds{200});
+    });
+    {
+      const Region region{"other"};
+      std::ignore = Buffer{memory, 48_MiB, stream};
+    }
+    EXPECT_TRUE(eventually([&] { return is_releasing.load(); }));
+    EXPECT_NO_THROW((std::ignore = Buffer{memory, 48_MiB, stream})) << call;
+    sim().before(call, {});
+  };
+  allocate_during("cuMemUnmap", default_resource(Device{0}));
+  allocate_during("cuMemFree", make_resource("device,stitch=false,limit=64MiB,idle-delay=20ms"));
 }
 
 TEST(IdleDelay, WaitsForTheDeviceForAFrameworkButNotDuringACapture) {
