@@ -70,12 +70,8 @@ std::size_t ReservedMemory::limit() const noexcept { return state_->budget.limit
 void ReservedMemory::set_limit(std::size_t limit) {
   state_->budget.set_limit(limit);
   state_->pass_on_room();
-  trim_to_limit();
-}
-
-void ReservedMemory::trim_to_limit() {
   const std::size_t foreign = minus_or_zero(figures().bytes, resource().statistics().held_bytes);
-  if (figures().bytes > limit()) resource().trim(minus_or_zero(limit(), foreign));
+  if (figures().bytes > limit) resource().trim(minus_or_zero(limit, foreign));
 }
 
 ReservedMemory::Figures ReservedMemory::figures() const {

@@ -38,9 +38,8 @@ class WEIR_API ReservedMemory {
   void remove_segment(std::size_t bytes) noexcept;
 
   [[nodiscard]] std::size_t limit() const noexcept;
+  /// Also gives idle memory back while there is more than that.
   void set_limit(std::size_t limit);
-  /// Gives idle memory back while there is more than the limit.
-  void trim_to_limit();
   [[nodiscard]] Figures figures() const;
   void reset_peaks();
 

@@ -121,3 +121,14 @@ def test_fsdp_with_a_prefetch_stream_trains_the_same_weights(torch, kernels, tmp
     run = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
     assert run.returncode == 0, run.stderr
     assert "0 weights differ" in run.stdout.splitlines()
+
+
+def test_lowering_the_cap_does_not_wait_for_the_gpu(torch, empty, gpu):
+    allowed = torch.cuda.memory_reserved() + 64 * MIB
+    empty(256)
+    with driver.stalled(torch.cuda.Stream().cuda_stream):
+        torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(300)
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() <= allowed

@@ -37,10 +37,9 @@ void Gpu::set_fraction(double fraction) {
   const double share = fraction * static_cast<double>(Device{index}.total_memory());
   const std::size_t limit =
       std::min(first_limit_, fraction < 1 ? static_cast<std::size_t>(share) : unlimited);
-  const bool changes = limit != reserved.limit();
-  if (changes) reserved.set_limit(limit);
+  // The caller may hold the GIL, so what needs a wait for the GPU stays until the next miss.
+  if (limit != reserved.limit()) reserved.set_limit(limit);
   fraction_setting_ = setting;
-  if (changes && reserved.figures().bytes > limit && reclaim()) reserved.trim_to_limit();
 }
 
 [[gnu::always_inline]] inline Block Gpu::describe(std::size_t bytes,
