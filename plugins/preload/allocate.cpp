@@ -138,6 +138,13 @@ CUresult free_with(detail::Address address, auto in_driver, auto finish) {
   return CUDA_ERROR_INVALID_VALUE;
 }
 
+/// For a stream of no primary context. Only a green context's can take weir's events.
+bool is_green(CUstream stream, int device) try {
+  return device_of(context_of(stream)) == device && Context::of(stream).device() == device;
+} catch (const NotSupported&) {
+  return false;
+}
+
 CUresult release(const Allocation& allocation, StreamRef stream) {
   if (!remove_allocation(allocation)) return CUDA_ERROR_INVALID_VALUE;
   allocation.resource->deallocate(pointer_to(allocation.range), allocation.range.size(), stream);
@@ -188,7 +195,8 @@ CUresult deallocate_async(PFN_cuMemFreeAsync_v11020 next, CUdeviceptr address, C
   const auto finish = [stream](const Allocation& allocation) {
     if (const CUresult result = check_not_capturing(stream); result != CUDA_SUCCESS) return result;
     const Context* context = as_primary_context(context_of(stream));
-    if (context == nullptr) {  // weir cannot record an event there.
+    if (context == nullptr) {
+      if (is_green(stream, allocation.device)) return release(allocation, stream);
       const detail::RelaxedCapture relaxed;
       detail::driver().stream_synchronize(stream);
       return release(allocation, no_stream);

@@ -65,6 +65,8 @@ CUresult begin_announced(CUstream stream, auto begin) {
 
 }  // namespace
 
+bool has_open_capture() { return OpenCaptures::get().count != 0; }
+
 bool has_open_capture(const detail::Context& context) {
   OpenCaptures& all = OpenCaptures::get();
   if (all.count == 0) return false;

@@ -5,6 +5,8 @@
 
 namespace weir::preload {
 
+/// On any GPU.
+bool has_open_capture();
 /// On any stream of its GPU, by any thread.
 bool has_open_capture(const detail::Context& context);
 

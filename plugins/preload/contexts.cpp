@@ -1,6 +1,7 @@
 #include "plugins/preload/contexts.hpp"
 
 #include <atomic>
+#include <mutex>
 
 #include <weir/resources/default_resource.hpp>
 
@@ -21,6 +22,8 @@ struct GpuState {
   std::atomic<Context*> primary{nullptr};
   /// From cuMemAlloc, or 0. wait_beside_capture() needs one even when the GPU is full.
   std::atomic<CUdeviceptr> spare_byte{0};
+  /// Held while a wait uses the spare byte. Another one would wait for the same work anyway.
+  std::mutex waiting;
   /// By the peer's ordinal.
   std::vector<std::atomic<bool>> is_open_to =
       std::vector<std::atomic<bool>>(static_cast<std::size_t>(driver().device_count));
@@ -55,6 +58,7 @@ void keep_spare_byte(const Context& context, CUdeviceptr byte = 0) {
 /// Any wait for a context breaks its captures, but for the one inside cuMemFree. So a real
 /// allocation is freed, in the caller's capture mode.
 void wait_beside_capture(const Context& context) {
+  const std::lock_guard lock{state_of(context.device()).waiting};
   CUdeviceptr byte = state_of(context.device()).spare_byte.exchange(0);
   if (byte == 0) {
     const detail::ContextScope relaxed{context};
@@ -63,6 +67,17 @@ void wait_beside_capture(const Context& context) {
   const CUresult result = driver().mem_free.unchecked(byte);
   keep_spare_byte(context, result == CUDA_SUCCESS ? 0 : byte);
   driver().mem_free.check(result);
+}
+
+/// For a current context that the program has made itself, which virtual memory also serves.
+void wait_for_own_context() {
+  if (!has_open_capture()) return driver().ctx_synchronize();
+  CUdeviceptr byte = 0;
+  {
+    const detail::RelaxedCapture relaxed;
+    driver().mem_alloc(&byte, std::size_t{1});
+  }
+  driver().mem_free(byte);
 }
 
 }  // namespace
@@ -127,16 +142,13 @@ void grant_access(int owner, int peer) {
 void wait_as_free_does(int device) {
   const CUcontext handle = current_context();
   const Context* current = as_primary_context(handle);
-  // Virtual memory also serves a context that the program has made itself.
-  if (const std::optional<int> own = current == nullptr ? device_of(handle) : std::nullopt) {
-    const Context* primary = active_primary_context(*own);
-    if (primary == nullptr || !has_open_capture(*primary)) driver().ctx_synchronize();
-  }
+  if (current == nullptr && device_of(handle)) wait_for_own_context();
   for (int gpu = 0; gpu < driver().device_count; ++gpu) {
     const bool may_use_it = gpu == device || (current != nullptr && gpu == current->device()) ||
                             state_of(device).is_open_to[static_cast<std::size_t>(gpu)];
     Context* context = may_use_it ? active_primary_context(gpu) : nullptr;
-    if (context != nullptr && !context->synchronize_unless_capturing())
+    // A capture can fork to another GPU's streams unseen.
+    if (context != nullptr && (has_open_capture() || !context->synchronize_unless_capturing()))
       wait_beside_capture(*context);
   }
 }

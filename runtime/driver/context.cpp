@@ -139,8 +139,9 @@ bool Context::synchronize_unless_capturing() {
 }
 
 void Context::announce_capture() {
-  const std::unique_lock no_wait{waiting_};
+  // Counted first, or the overlapping waits of several threads could keep the lock for ever.
   ++captures_;
+  const std::unique_lock no_wait{waiting_};
 }
 
 RelaxedCapture::~RelaxedCapture() {

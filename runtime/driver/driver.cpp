@@ -48,14 +48,12 @@ PFN_cuGetProcAddress_v12000 lookup_in(void* library) {
       bypass != nullptr ? bypass : dlsym(library, "cuGetProcAddress_v2"));
 }
 
-const Driver* open_driver() {
-  void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) refuse(dlerror());
-  lookup = lookup_in(library);
+const Driver* open_driver(PFN_cuGetProcAddress_v12000 look_up, bool is_preloaded) {
+  lookup = look_up;
   if (lookup == nullptr) refuse("it is older than CUDA 12.0");
 
   auto cuda = std::make_unique<Driver>();
-  cuda->is_preloaded = dlsym(library, preload_symbol) != nullptr;
+  cuda->is_preloaded = is_preloaded;
   find(cuda->driver_get_version, 2020);
   cuda->driver_get_version.unchecked(&cuda->version);
   if (cuda->version < oldest_driver_version) {
@@ -79,8 +77,14 @@ const Driver* open_driver() {
 }  // namespace
 
 const Driver& load_driver() {
+  // These come before the static's guard. A library's constructor may wait for that guard while it
+  // holds the loader's lock.
+  void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) refuse(dlerror());
+  const auto look_up = lookup_in(library);
+  const bool is_preloaded = dlsym(library, preload_symbol) != nullptr;
   // If opening throws, the next call tries again.
-  static const Driver* const cuda = open_driver();
+  static const Driver* const cuda = open_driver(look_up, is_preloaded);
   static const ForkGuard fork_guard;
   if (!fork_guard.is_this_process()) {
     throw NotSupported{

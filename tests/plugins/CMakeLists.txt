@@ -26,7 +26,7 @@ set_source_files_properties(null_stream_per_thread.cpp PROPERTIES SKIP_UNITY_BUI
 
 if(TARGET weir_command)
   weir_add_test(preload_test SOURCES preload/allocation_test.cpp preload/sharing_test.cpp
-                LIBRARIES weir_test_harness weir ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
+                preload/wait_test.cpp LIBRARIES weir_test_harness weir ENVIRONMENT ${WEIR_SIM_ENVIRONMENT})
   add_dependencies(preload_test weir_command)
   add_test(NAME Preload.UnderTheLauncher
            COMMAND weir_command run --preload $<TARGET_FILE:preload_test> --gtest_brief=1)

@@ -1,8 +1,7 @@
 // Green contexts, and those of cuCtxCreate. A wrong reuse shows as a stalled stream's late write.
-#include <dlfcn.h>
-
 #include <weir/weir.hpp>
 
+#include "plugins/driver_calls.hpp"
 #include "plugins/frameworks/framework.hpp"
 #include "runtime/harness.hpp"
 #include "support/support.hpp"
@@ -10,41 +9,13 @@
 namespace weir::test {
 namespace {
 
-/// Null if the driver is too old.
-void* find_call(const char* name, int version) {
-  const auto look_up = reinterpret_cast<PFN_cuGetProcAddress_v12000>(
-      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2"));
-  void* address = nullptr;
-  look_up(name, &address, version, 0, nullptr);
-  return address;
-}
-#define WEIR_CALL(name, version) \
-  reinterpret_cast<PFN_##name##_v##version>(find_call(#name, version))
-
-CUcontext make_green_context(CUgreenCtx* handle = nullptr) {
-  const ContextScope primary;
-  CUdevResource whole{};
-  CUdevResource part{};
-  unsigned parts = 1;
-  CUdevResourceDesc description = nullptr;
-  CUgreenCtx green = nullptr;
-  CUcontext context = nullptr;
-  check(WEIR_CALL(cuDeviceGetDevResource, 12040)(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
-  check(WEIR_CALL(cuDevSmResourceSplitByCount, 12040)(&part, &parts, &whole, nullptr, 0, 8));
-  check(WEIR_CALL(cuDevResourceGenerateDesc, 12040)(&description, &part, 1));
-  check(WEIR_CALL(cuGreenCtxCreate, 12040)(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
-  check(WEIR_CALL(cuCtxFromGreenCtx, 12040)(&context, green));
-  if (handle != nullptr) *handle = green;
-  return context;
-}
-
 class OtherContexts : public testing::Test {
  protected:
   static constexpr std::size_t size = 8_MiB;
 
   void SetUp() override {
     WEIR_REQUIRE_GPU();
-    if (find_call("cuCtxCreate", 12050) == nullptr) GTEST_SKIP() << "needs CUDA 12.5";
+    if (look_up("cuCtxCreate", 12050, 0) == nullptr) GTEST_SKIP() << "needs CUDA 12.5";
   }
 
   /// They are never destroyed, since the tests' helpers keep what they make in them.
@@ -131,7 +102,7 @@ TEST_F(OtherContexts, AStreamThatWentWithItsGreenContextStopsNoWait) {
   const Stream stream = Stream::borrow(made);
   const StreamRef marked = detail::DeviceFence::mark(stream);
   memory.deallocate(memory.allocate(size, marked), marked);
-  check(WEIR_CALL(cuGreenCtxDestroy, 12040)(handle));
+  check(WEIR_CALL(cuGreenCtxDestroy, 12040, 0)(handle));
   EXPECT_TRUE(detail::reclaim_unless_capturing(memory, Device{0}));
   memory.trim();
   EXPECT_EQ(memory.statistics().held_bytes, 0U);
@@ -148,14 +119,14 @@ TEST_F(OtherContexts, WhatCannotBeOrderedIsRefused) {
     EXPECT_THROW(static_cast<void>(memory.allocate(size, CU_STREAM_PER_THREAD)), NotSupported);
   }
   CUcontext other = nullptr;
-  check(WEIR_CALL(cuCtxCreate, 12050)(&other, nullptr, 0, 0));
+  check(WEIR_CALL(cuCtxCreate, 12050, 0)(&other, nullptr, 0, 0));
   for (CUstream stream : {CU_STREAM_LEGACY, CU_STREAM_PER_THREAD}) {
     EXPECT_TRUE(throws<NotSupported>("primary context",
                                      [&] { static_cast<void>(memory.allocate(size, stream)); }));
     EXPECT_THROW(Buffer(memory, size, stream), NotSupported);
   }
   EXPECT_EQ(Buffer(memory, size, no_stream).size(), size);
-  check(WEIR_CALL(cuCtxDestroy, 4000)(other));
+  check(WEIR_CALL(cuCtxDestroy, 4000, 0)(other));
 }
 
 }  // namespace

@@ -1,4 +1,3 @@
-#include <chrono>
 #include <thread>
 
 #include <weir/resources/regions.hpp>
@@ -22,19 +21,6 @@ cuuint64_t pool_attribute(CUmemoryPool pool, CUmemPool_attribute attribute) {
   cuuint64_t value = 0;
   check(cuda().mem_pool_get_attribute(pool, attribute, &value));
   return value;
-}
-
-/// Whether `call` returns only after `stream`, which another thread lets go on, has run.
-bool waits_for(CUstream stream, const std::function<void()>& call) {
-  Stall stall{stream};
-  std::atomic<bool> is_released{false};
-  const std::jthread releaser{[&] {
-    std::this_thread::sleep_for(std::chrono::milliseconds{50});
-    is_released = true;
-    stall.release();
-  }};
-  call();
-  return is_released;
 }
 
 TEST_F(LikeTheDriver, AllocationsAreAlignedForTextures) {
@@ -80,67 +66,6 @@ TEST_F(LikeTheDriver, MistakesGetTheirCodes) {
   fill(pointer_to(second), 1_KiB, 5, stream);
   EXPECT_TRUE(Readback(pointer_to(second), 1_KiB, stream).all_equal(5));
   std::thread{[&] { EXPECT_EQ(cuda().mem_free(second), CUDA_SUCCESS); }}.join();
-}
-
-TEST_F(LikeTheDriver, AFreeWaitsForEveryStream) {
-  RawStream stream;
-  const CUdeviceptr neighbour = allocate(1);
-  for (const std::size_t bytes : {1_KiB, 8_MiB}) {
-    const CUdeviceptr address = allocate(bytes);
-    EXPECT_TRUE(waits_for(stream, [&] {
-      fill(pointer_to(address), bytes, 1, stream);
-      check(cuda().mem_free(address));
-    }));
-  }
-  check(cuda().mem_free(neighbour));
-}
-
-TEST_F(LikeTheDriver, AFreeWaitsForAPeerThatHasAccess) {
-  WEIR_REQUIRE_PEERS();
-  const CUdeviceptr address = allocate(4_MiB);
-  RawStream on_peer{1};
-  {
-    const ContextScope peer{1};
-    check(cuda().ctx_enable_peer_access(primary_context(0), 0));
-  }
-  EXPECT_TRUE(waits_for(on_peer, [&] {
-    fill(pointer_to(address), 4_MiB, 1, on_peer);
-    check(cuda().mem_free(address));
-  }));
-  const ContextScope peer{1};
-  check(cuda().ctx_disable_peer_access(primary_context(0)));
-}
-
-TEST_F(LikeTheDriver, AFreeInRelaxedModeWaitsAndSparesACapture) {
-  RawStream captured;
-  RawStream busy;
-  const CUdeviceptr address = allocate(1_MiB);
-  RawCapture capture{captured};
-  {
-    const RelaxedScope relaxed;
-    const CUdeviceptr during = allocate(1_MiB);
-    EXPECT_FALSE(is_weirs(during));
-    EXPECT_TRUE(waits_for(busy, [&] { check(cuda().mem_free(address)); }));
-    check(cuda().mem_free(during));
-  }
-  EXPECT_EQ(capture.end(), CUDA_SUCCESS);
-  const CUdeviceptr after = allocate(1_MiB);
-  EXPECT_EQ(is_weirs(after), is_preloaded());
-  check(cuda().mem_free(after));
-}
-
-TEST_F(LikeTheDriver, AFreeBesideACaptureNeedsNoMemory) {
-  WEIR_REQUIRE_SIM();
-  if (!in_child({"WEIR_SIM_DEVICE_MIB=64"})) return;
-  RawStream captured;
-  std::vector<CUdeviceptr> blocks;
-  for (CUdeviceptr address = 0; cuda().mem_alloc(&address, 2_MiB) == CUDA_SUCCESS;)
-    blocks.push_back(address);
-  ASSERT_FALSE(blocks.empty());
-  RawCapture capture{captured};
-  const RelaxedScope relaxed;
-  for (const CUdeviceptr address : blocks) EXPECT_EQ(cuda().mem_free(address), CUDA_SUCCESS);
-  EXPECT_EQ(capture.end(), CUDA_SUCCESS);
 }
 
 TEST_F(LikeTheDriver, AGlobalCaptureRefusesPlainCalls) {

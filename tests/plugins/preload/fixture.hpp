@@ -7,23 +7,11 @@
 
 #include <weir/resources/default_resource.hpp>
 
+#include "plugins/driver_calls.hpp"
 #include "runtime/harness.hpp"
 #include "support/support.hpp"
 
-/// A driver call that Cuda lacks. `flags` are those of cuGetProcAddress.
-#define WEIR_CALL(name, version, flags) \
-  reinterpret_cast<PFN_##name##_v##version>(::weir::test::look_up(#name, version, flags))
-
 namespace weir::test {
-
-inline void* driver_library() { return dlopen("libcuda.so.1", RTLD_NOW); }
-
-inline void* look_up(const char* name, int version, cuuint64_t flags) {
-  void* address = nullptr;
-  reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(driver_library(), "cuGetProcAddress_v2"))(
-      name, &address, version, flags, nullptr);
-  return address;
-}
 
 inline bool is_preloaded() {
   return dlsym(driver_library(), "weir_preload_get_proc_address") != nullptr;
