@@ -37,7 +37,7 @@ void Gpu::set_fraction(double fraction) {
   const double share = fraction * static_cast<double>(Device{index}.total_memory());
   const std::size_t limit =
       std::min(first_limit_, fraction < 1 ? static_cast<std::size_t>(share) : unlimited);
-  // The caller may hold the GIL, so what needs a wait for the GPU stays until the next miss.
+  // The caller may hold the GIL, so what needs a wait for the GPU stays until empty_cache().
   if (limit != reserved.limit()) reserved.set_limit(limit);
   fraction_setting_ = setting;
 }
