@@ -74,6 +74,11 @@ void expect_corruption(const Resource& upstream, Flaw flaw) {
   if (is_simulated()) sim().take_violations();
 }
 
+/// On a GPU, a heap's swarms are nearly all of the operations, so its rare steps need a longer run.
+std::uint64_t with_swarms(std::uint64_t operations) {
+  return is_simulated() ? operations : 300 * operations;
+}
+
 TEST(Stress, PassesTheResourceThatTheFlawsAreAddedTo) {
   StressTally tally;
   run_flawed(make_resource(""), Flaw::none, 1000, tally);
@@ -103,7 +108,7 @@ TEST(Stress, FindsNothingWrongWithTheDeviceHeap) {
                     {.threads = 3, .seed = 2, .limit = 32_MiB, .is_heap = true}, tally, [&] {
                       const bool has_mixed = tally.recoveries > 0 && tally.streams_replaced > 0 &&
                                              tally.frees_on_other_threads > 0 && tally.replays > 0;
-                      return tally.operations < (has_mixed ? 5000 : 200'000);
+                      return tally.operations < with_swarms(has_mixed ? 5000 : 200'000);
                     });
   EXPECT_THAT(tally.failures(), IsEmpty());
   EXPECT_GT(tally.recoveries, 0U);
@@ -116,8 +121,7 @@ TEST(Stress, ATenthOfTheOperationsAreOnLargeBlocksUnlessTheLimitIsLow) {
   WEIR_REQUIRE_GPU();
   const auto share_of_large = [](std::size_t limit) {
     StressTally tally;
-    // Only a GPU runs the swarms, and it takes many of them to give their share.
-    const std::uint64_t operations = is_simulated() ? 200 : 200'000;
+    const std::uint64_t operations = with_swarms(1000);
     tools::run_stress(DeviceResource{Device{0}, {.limit = limit}},
                       {.seed = 3, .limit = limit, .is_heap = true}, tally,
                       [&] { return tally.operations < operations; });
@@ -190,9 +194,9 @@ TEST(Stress, RefusesBadArguments) {
 
 TEST(Stress, CoversSleepSpillsAndTheIdleDelay) {
   WEIR_REQUIRE_GPU();
-  const Outcome run = Shell{}.run(
-      "weir stress --sleep --operations 10000 --limit 16MiB --json "
-      "--resource device,spill=4MiB,idle-delay=5ms");
+  const std::string operations = std::to_string(with_swarms(10'000));
+  const Outcome run = Shell{}.run("weir stress --sleep --limit 16MiB --json --operations " +
+                                  operations + " --resource device,spill=4MiB,idle-delay=5ms");
   EXPECT_EQ(run.status, 0) << run.err;
   EXPECT_THAT(run.out, ContainsRegex("\"sleeps\": [1-9]"));
   EXPECT_THAT(run.out, ContainsRegex("\"peak_spilled_bytes\": [1-9]"));
